@@ -1,0 +1,1 @@
+"""Caffe, rebuilt in Python on numba."""
