@@ -1,0 +1,87 @@
+"""`pycaffe-lite COMMAND`: finds the command, runs it, and shows a user's mistake without a traceback."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from pycaffe_lite.cli.logs import logging_to_stderr
+from pycaffe_lite.cli.parsing import UsageError, help_text, parse, table
+from pycaffe_lite.errors import CaffeError, did_you_mean
+
+# Each name is a module of this package, imported only when it is asked for. See command.py.
+COMMANDS = {
+    "convert_imageset": "Pack images into a database of Datums, for Data layers.",
+    "convert_imageset_compact": "Pack image files as they are, for COMPACT_DATA layers.",
+    "compute_image_mean": "Write the mean image of a database.",
+    "preview": "Draw a contact sheet of what a net's data layer gives.",
+}
+
+_HELP = {"-h", "--h", "-help", "--help", "-helpshort", "--helpshort"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command line (without the program's name), and return its exit status."""
+    try:
+        status = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+    except UsageError as error:
+        return _fail(str(error), 2)
+    except CaffeError as error:
+        return _fail(str(error))
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+    except MemoryError as error:
+        return _fail(f"Out of memory. {error}".rstrip(". ") + ". Use a smaller batch or a smaller input.")
+    except KeyboardInterrupt:
+        return _fail("Interrupted.", 130)
+    return status
+
+
+def _fail(message: str, status: int = 1) -> int:
+    print(f"Error: {message}", file=sys.stderr)
+    return status
+
+
+def _dispatch(words: list[str]) -> int:
+    if words[:1] == ["help"]:
+        words = [*words[1:], "--help"]
+    if not words or words[0] in _HELP:
+        print("Usage: pycaffe-lite COMMAND [FLAGS]\n")
+        print(table("Commands", list(COMMANDS.items())))
+        print("\nFor a command's flags, run: pycaffe-lite COMMAND --help")
+        return 0 if words else 2
+    if words[0] in ("-version", "--version"):
+        from importlib.metadata import version
+
+        print(f"pycaffe-lite {version('pycaffe-lite')}")
+        return 0
+
+    name = _take_command_name(words)
+    command_class = importlib.import_module(f"pycaffe_lite.cli.{name}").Command
+    if _HELP.intersection(words):
+        print(help_text(name, command_class))
+        return 0
+    try:
+        command = parse(command_class, words)
+        if command.threads is not None:
+            from pycaffe_lite.simd.threads import set_threads
+
+            set_threads(command.threads)
+        with logging_to_stderr():
+            return command.run() or 0
+    except UsageError as error:
+        raise UsageError(f"{error}\nSee: pycaffe-lite {name} --help") from error
+
+
+def _take_command_name(words: list[str]) -> str:
+    """Remove the command's name from `words`. As in Caffe, flags may come before it."""
+    for position, word in enumerate(words if words[0].startswith("-") else words[:1]):
+        if (name := word.replace("-", "_")) in COMMANDS:
+            del words[position]
+            return name
+    raise UsageError(f"There is no command '{words[0]}'.{did_you_mean(words[0], COMMANDS)}\nSee: pycaffe-lite --help")
