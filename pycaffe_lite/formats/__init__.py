@@ -1,0 +1,1 @@
+"""Files on disk: nets, solvers, weights, snapshots, lists, images and databases."""

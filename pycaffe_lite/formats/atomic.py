@@ -1,0 +1,79 @@
+"""Writing so that whatever stands under a final name is whole."""
+
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pycaffe_lite.errors import CaffeError
+from pycaffe_lite.formats.paths import StrPath
+
+
+@contextmanager
+def atomic_path(final: StrPath) -> Iterator[Path]:
+    """Yield an unused sibling of `final`, at which the caller makes a file or a directory.
+
+    On success it is flushed to disk and renamed to `final`; on failure it is removed. It keeps the suffix, since
+    libraries choose a format by that. Missing folders are created. A file replaces an older file, but a directory
+    never replaces one that holds something.
+    """
+    with _reporting(final):
+        target = Path(final)
+        if target.is_char_device() or target.is_fifo():  # /dev/null or a pipe: a rename would destroy it
+            yield target
+            return
+        suffix, target = target.suffix, Path(os.path.realpath(target))  # write through a link, not over it
+        target.parent.mkdir(parents=True, exist_ok=True)
+        temporary = target.with_name(f".partial-{secrets.token_hex(6)}{suffix}")
+        try:
+            yield temporary
+            for written in [*temporary.rglob("*"), temporary]:
+                _flush(written)
+            temporary.replace(target)
+            _flush(target.parent)
+        finally:
+            shutil.rmtree(temporary, ignore_errors=True)
+            with suppress(OSError):
+                temporary.unlink()
+
+
+def write_bytes(path: StrPath, content: bytes) -> None:
+    """Write a whole file, or nothing."""
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def check_writable(folder: StrPath) -> None:
+    """Create `folder` and prove that it takes a file, before the work whose result goes there."""
+    with _reporting(folder):
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
+            probe.write(b"\0")
+
+
+@contextmanager
+def _reporting(path: StrPath) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else str(error)
+        raise CaffeError(f"Cannot write {path}: {cause}. Check the path, its permissions and free space.") from error
+
+
+def _flush(path: Path) -> None:
+    if path.is_dir():
+        with suppress(OSError):  # Windows and some network file systems cannot sync a directory
+            _sync(path, os.O_RDONLY)
+    else:
+        _sync(path, os.O_RDWR)
+
+
+def _sync(path: Path, flags: int) -> None:
+    descriptor = os.open(path, flags)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
