@@ -5,4 +5,4 @@ MAX_BLOB_AXES = 32
 
 MAX_MESSAGE_BYTES = 2**31 - 1  # protobuf cannot parse more: weights, solver states and means
 MAX_PROTOTXT_BYTES = 16 * 2**20
-MAX_PROTOTXT_NESTING = 32
+MAX_HDF5_EXPANSION = 1000  # bytes of weights for each byte of a compressed file
