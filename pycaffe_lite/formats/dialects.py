@@ -186,7 +186,8 @@ def _inputs_to_layer(net: caffe_pb2.NetParameter) -> None:
 
 def _upgrade_options(layer: caffe_pb2.LayerParameter) -> None:
     where = f"Layer '{layer.name}'"
-    layer.type = _V1_TYPES.get(layer.type, layer.type)
+    if layer.type in _V1_TYPES:
+        layer.type = _V1_TYPES[layer.type]
     concat, cut, pooling, prelu = layer.concat_param, layer.slice_param, layer.pooling_param, layer.prelu_param
     _rename(concat, "concat_dim", "axis", where, concat.concat_dim)
     _rename(cut, "slice_dim", "axis", where, cut.slice_dim)
