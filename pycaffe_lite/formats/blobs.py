@@ -12,7 +12,7 @@ from pycaffe_lite.limits import MAX_BLOB_AXES, MAX_BLOB_ELEMENTS
 from pycaffe_lite.proto import caffe_pb2
 
 _LEGACY_AXES = ("num", "channels", "height", "width")
-_RAW_TYPES = {
+_RAW_TYPES: dict[int, np.dtype] = {
     caffe_pb2.BlobProto.DOUBLE: np.dtype("<f8"),
     caffe_pb2.BlobProto.FLOAT: np.dtype("<f4"),
     caffe_pb2.BlobProto.FLOAT16: np.dtype("<f2"),

@@ -57,7 +57,8 @@ def read_bytes(path: StrPath, what: str, limit: int) -> bytes:
     try:
         with Path(path).open("rb") as file:
             size = os.fstat(file.fileno()).st_size
-            content = b"" if size > limit else file.read(size or limit + 1)  # a pipe has no size
+            wanted = size if Path(path).is_file() else limit + 1  # a pipe has no size
+            content = b"" if size > limit else file.read(wanted)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise CaffeError(f"Cannot read the {what} file {path}: {cause}. Check the path.") from error

@@ -55,7 +55,7 @@ def _parse(text: str, source: str, message: Any, upgrade: Callable[[Any], Any]) 
     lines = re.split(r"\r\n?|\n", text)
     words = _check_tokens(lines, source)
     try:
-        text_format.ParseLines(lines, message)
+        text_format.Parse("\n".join(lines), message)
     except text_format.ParseError as error:
         raise CaffeError(f"{source}, line {error.GetLine() or len(lines)}: {_explain(error, lines, words)}") from None
     if missing := message.FindInitializationErrors():
