@@ -6,3 +6,7 @@ MAX_BLOB_AXES = 32
 MAX_MESSAGE_BYTES = 2**31 - 1  # protobuf cannot parse more: weights, solver states and means
 MAX_PROTOTXT_BYTES = 16 * 2**20
 MAX_HDF5_EXPANSION = 1000  # bytes of weights for each byte of a compressed file
+
+MAX_IMAGE_PIXELS = 2**28  # 16,384 pixels square
+MAX_IMAGE_BYTES = 2**30
+MAX_LIST_BYTES = 4 * 2**30
