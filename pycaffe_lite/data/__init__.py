@@ -1,0 +1,1 @@
+"""From image files and databases to batches of arrays."""

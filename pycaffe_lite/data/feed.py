@@ -1,0 +1,121 @@
+"""Opens the feed of a data layer."""
+
+import logging
+import os
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from pycaffe_lite.data.contact_sheet import contact_sheet
+from pycaffe_lite.data.hdf5_feed import Hdf5Feed
+from pycaffe_lite.data.image_feed import ImageFeed
+from pycaffe_lite.data.prefetch import Prefetcher
+from pycaffe_lite.data.sources import CompactSource, DatumSource, ImageSource, ListSource
+from pycaffe_lite.data.stream import Feed, naming_layer
+from pycaffe_lite.data.transform import read_mean
+from pycaffe_lite.errors import CaffeError
+from pycaffe_lite.formats.databases import open_database
+from pycaffe_lite.formats.images import write_image
+from pycaffe_lite.formats.lists import ImageList, read_image_list
+from pycaffe_lite.proto import caffe_pb2
+
+__all__ = ["FEED_TYPES", "IMAGE_FEED_TYPES", "Feed", "ImageFeed", "Prefetcher", "open_feed", "open_images"]
+
+log = logging.getLogger(__name__)
+
+IMAGE_FEED_TYPES = ("CompactData", "Data", "ImageData")
+FEED_TYPES = (*IMAGE_FEED_TYPES, "HDF5Data")
+
+
+def open_feed(layer: caffe_pb2.LayerParameter, phase: int, seed: int) -> Feed:
+    """Open the source of a layer whose type is one of FEED_TYPES."""
+    with naming_layer(layer.name), ExitStack() as on_failure:
+        if layer.type == "HDF5Data":
+            return Hdf5Feed(layer, phase, seed)
+        source = _open_source(layer)
+        on_failure.callback(source.close)
+        feed = ImageFeed(layer, source, _settings(layer), phase, seed)
+        if layer.transform_param.debug_display:
+            path = re.sub(r"[^\w.-]", "_", f"{layer.name}_{caffe_pb2.Phase.Name(phase).lower()}_preview.png")  # type: ignore[arg-type]
+            write_image(path, contact_sheet(feed))
+            log.info("debug_display: wrote a contact sheet to %s", path)
+        on_failure.pop_all()
+        return feed
+
+
+def open_images(
+    layer: caffe_pb2.LayerParameter,
+    phase: int,
+    seed: int,
+    images: ImageList | Sequence[str | os.PathLike[str] | np.ndarray] | np.ndarray,
+    batch_size: int | None = None,
+    channels: int | None = None,
+) -> ImageFeed:
+    """Feed other images, in order, through an image layer's own preprocessing.
+
+    An array is height x width, with or without channels (BGR), from 0 to 255. A Data layer's images were resized
+    when they were packed, so these are stretched to the size of its database's records, or else of its mean.
+    `channels` is used where the layer does not tell.
+    """
+    with naming_layer(layer.name):
+        layer_channels, size = _packed_form(layer) if layer.type == "Data" else _decoded_form(layer)
+        channels = layer_channels or channels or (1 if layer.type == "CompactData" else None)
+        if not len(images.names if isinstance(images, ImageList) else images):
+            raise CaffeError("No images were given.")
+        if isinstance(images, ImageList):
+            source = ListSource(images.root or "the list", images, channels, size)
+        else:
+            source = ListSource.of(list(images), channels, size)
+        settings = caffe_pb2.DataParameter(batch_size=batch_size or _settings(layer).batch_size)
+        return ImageFeed(layer, source, settings, phase, seed)
+
+
+def _settings(layer: caffe_pb2.LayerParameter) -> caffe_pb2.DataParameter | caffe_pb2.ImageDataParameter:
+    if layer.type not in IMAGE_FEED_TYPES:
+        raise CaffeError(f"A {layer.type} layer reads no images. Use one of: {', '.join(IMAGE_FEED_TYPES)}.")
+    return layer.image_data_param if layer.type == "ImageData" else layer.data_param
+
+
+def _open_source(layer: caffe_pb2.LayerParameter) -> ImageSource:
+    path = _settings(layer).source
+    if not path:
+        raise CaffeError(f"It has no source. Add one to {'image_' if layer.type == 'ImageData' else ''}data_param.")
+    channels, size = _decoded_form(layer)
+    if layer.type != "ImageData":
+        return (DatumSource if layer.type == "Data" else CompactSource)(open_database(path), channels)
+    images = read_image_list(path, layer.image_data_param.root_folder)
+    if not images.root and not Path(images.path(0)).exists() and Path(path).parent.joinpath(images.names[0]).exists():
+        images = ImageList(str(Path(path).parent), images.names, images.labels, images.class_names)
+    return ListSource(path, images, channels, size)
+
+
+def _decoded_form(layer: caffe_pb2.LayerParameter) -> tuple[int | None, tuple[int, int] | None]:
+    """Return the channels and the (height, width) that the layer asks of its images, where it asks."""
+    transform, listed = layer.transform_param, layer.image_data_param
+    forced = 3 if transform.force_color or layer.data_param.force_encoded_color else 1 if transform.force_gray else None
+    if layer.type != "ImageData":
+        return forced, None
+    if bool(listed.new_height) != bool(listed.new_width):
+        raise CaffeError("It has only one of new_height and new_width. Give both, or neither.")
+    return forced or (3 if listed.is_color else 1), (listed.new_height, listed.new_width) if listed.new_height else None
+
+
+def _packed_form(layer: caffe_pb2.LayerParameter) -> tuple[int | None, tuple[int, int] | None]:
+    """Return the channels and the size of a Data layer's records, as far as they can be found."""
+    transform = layer.transform_param
+    if layer.data_param.source and Path(layer.data_param.source).exists():
+        source = _open_source(layer)
+        try:
+            shapes = {image.shape for image in source.sample()}
+        finally:
+            source.close()
+        height, width, channels = shapes.pop()
+        return channels, None if shapes else (height, width)
+    if transform.mean_file:
+        channels, height, width = read_mean(transform.mean_file).shape
+        warps = transform.multiscale or transform.resize or transform.keep_aspect_ratio
+        return channels, None if warps else (height, width)
+    return _decoded_form(layer)[0] or (3 if len(transform.mean_value) == 3 else None), None
