@@ -1,0 +1,75 @@
+"""Results as Markdown. A row is one workload: its `name`, `training`, and a record for each of its `engines`."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+
+from harness.contender import OURS
+
+TITLES = {True: "Training step", False: "Forward pass"}
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] + ["---:"] * (len(header) - 1), *rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
+
+
+def times(row: dict) -> dict[str, float]:
+    return {engine: record["ms"] for engine, record in row["engines"].items() if record["ms"]}
+
+
+def best_peer(row: dict) -> str | None:
+    peers = {engine: ms for engine, ms in times(row).items() if engine != OURS}
+    return min(peers, key=peers.__getitem__, default=None)
+
+
+def speedup(row: dict) -> float | None:
+    """How many times as fast as the best peer we are."""
+    peer, measured = best_peer(row), times(row)
+    return measured[peer] / measured[OURS] if peer and OURS in measured else None
+
+
+def markdown(rows: Sequence[dict]) -> str:
+    groups = {title: [row for row in rows if row["training"] == training] for training, title in TITLES.items()}
+    parts = [_times_table(title, group) for title, group in groups.items() if group]
+    parts += [_memory_table(title, group) for title, group in groups.items() if group]
+    return "\n\n".join([*parts, "\n".join(f"- {note}" for note in _notes(rows))]).rstrip()
+
+
+def _engines(rows: Sequence[dict]) -> list[str]:
+    return list(dict.fromkeys(engine for row in rows for engine in row["engines"]))
+
+
+def _times_table(title: str, rows: Sequence[dict]) -> str:
+    engines, lines = _engines(rows), []
+    for row in rows:
+        measured, ratio = times(row), speedup(row)
+        cells = [number(measured.get(engine)) for engine in engines]
+        cells = [f"**{cell}**" if e == best_peer(row) else cell for e, cell in zip(engines, cells, strict=True)]
+        lines.append([row["name"], *cells, f"{ratio:.2f}x" if ratio else "-"])
+    if len(ratios := list(filter(None, map(speedup, rows)))) > 1:
+        lines.append(["geometric mean", *[""] * len(engines), f"{statistics.geometric_mean(ratios):.2f}x"])
+    return table([f"{title}, ms", *engines, "**best peer** / ours"], lines)
+
+
+def _memory_table(title: str, rows: Sequence[dict]) -> str:
+    engines = _engines(rows)
+    lines = [[row["name"], *(number(row["engines"].get(e, {}).get("peak_mb")) for e in engines)] for row in rows]
+    return table([f"{title}, peak MB", *engines], lines)
+
+
+def _notes(rows: Sequence[dict]) -> Iterable[str]:
+    gaps = [record["gap"] for row in rows for record in row["engines"].values() if record["gap"] is not None]
+    if gaps:
+        yield f"Outputs and first losses differ between engines by at most {max(gaps):.0e} of their largest value."
+    for row in rows:
+        if row["random"] and len(times(row)) > 1:
+            yield f"{row['name']}: not compared, since each engine draws its own dropout."
+        for engine, record in row["engines"].items():
+            if record["error"]:
+                yield f"{row['name']}: {engine} failed: {record['error']}"
