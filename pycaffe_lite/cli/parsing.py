@@ -113,9 +113,12 @@ def parse(command: type[BaseCommand], words: Sequence[str]) -> BaseCommand:
         raise UsageError(f"{error}.") from error
 
     given = {}
+    owed = sum(option.positional and option.required for option in options)
     for option in options:
-        if option.positional and rest:
-            taken = len(rest) if option.many else 1
+        owed -= option.positional and option.required
+        # An optional argument, or a list, leaves enough words for the required ones after it.
+        if option.positional and len(rest) > (0 if option.required else owed):
+            taken = max(len(rest) - owed, 1) if option.many else 1
             given[option.name], rest = option.convert(rest[:taken]), rest[taken:]
         elif not option.positional and values[option.name].present:
             value = values[option.name].value

@@ -5,16 +5,20 @@ import math
 import numpy as np
 
 from pycaffe_lite.data.image_feed import ImageFeed
+from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.formats.images import opencv, with_channels
 
 _CELL, _GAP, _CAPTION, _MARGIN = 96, 2, 16, 10
 _PAPER, _INK = (226, 222, 218), (40, 40, 40)
 _CELLS_ACROSS = 14
+_MAX_PICTURES = 5000
 
 
 def contact_sheet(feed: ImageFeed, count: int = 16, variations: int = 6) -> np.ndarray:
     """Draw `count` records from across the source: each original, then `variations` draws of it, as BGR."""
     variations = variations if feed.is_random else 1
+    if min(count, feed.records) * variations > _MAX_PICTURES:
+        raise CaffeError(f"A contact sheet holds at most {_MAX_PICTURES:,} pictures. Ask for fewer.")
     draws = np.linspace(0, feed.records, min(count, feed.records), endpoint=False).astype(np.int64)
     strips = [_strip(feed, draw, variations) for draw in draws.tolist()]
     across = min(max(_CELLS_ACROSS // (variations + 1), 1), len(strips))

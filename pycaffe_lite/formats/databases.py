@@ -1,10 +1,11 @@
 """LevelDB and LMDB behind one interface. Reading never writes to the source, and holds only the keys."""
 
 import ctypes
-import itertools
+import importlib
 import json
 import os
 import shutil
+import sys
 import tempfile
 import weakref
 from abc import ABC, abstractmethod
@@ -13,7 +14,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from multiprocessing.util import Finalize
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.formats.atomic import atomic_path
@@ -122,9 +123,12 @@ def _text(error: Exception) -> str:
     return os.fsdecode(message) if isinstance(message, bytes) else str(error)
 
 
-def _write_leveldb(folder: Path, batches: Iterable[list[tuple[bytes, bytes]]]) -> None:
-    import plyvel
+def _plyvel() -> Any:
+    return importlib.import_module("plyvel_next" if sys.version_info >= (3, 13) else "plyvel")  # see pyproject.toml
 
+
+def _write_leveldb(folder: Path, batches: Iterable[list[tuple[bytes, bytes]]]) -> None:
+    plyvel = _plyvel()
     try:
         # No compression, because some builds of Caffe lack Snappy.
         with plyvel.DB(os.fspath(folder), create_if_missing=True, compression=None) as database:
@@ -157,7 +161,7 @@ def _write_lmdb(folder: Path, batches: Iterable[list[tuple[bytes, bytes]]]) -> N
 
 class _Lmdb(Database):
     # LMDB allows one handle for each file in a process.
-    _environments: weakref.WeakValueDictionary[tuple[int, int], Any] = weakref.WeakValueDictionary()
+    _environments: ClassVar[weakref.WeakValueDictionary[tuple[int, int], Any]] = weakref.WeakValueDictionary()
 
     def __init__(self, path: Path) -> None:
         import lmdb
@@ -194,30 +198,26 @@ class _LevelDb(Database):
     """Opening a LevelDB locks it and rewrites some of its files, so each process opens a private view."""
 
     def __init__(self, path: Path) -> None:
-        import plyvel
-
+        plyvel = _plyvel()
         super().__init__(path)
         self._plyvel = plyvel
         self._source = path.resolve()
         self._views: dict[int, _PrivateView] = {}
-        with self._reporting(plyvel.Error), self._iterator(include_value=False) as keys:
-            self.keys = list(keys)
+        # The raw iterator, because the other takes a damaged last block for the end of the data.
+        with self._reporting(plyvel.Error), self._handle().raw_iterator(verify_checksums=True, fill_cache=False) as at:
+            at.seek_to_first()
+            while at.valid():
+                self.keys.append(at.key())
+                at.next()
 
     def values(self, positions: Sequence[int]) -> list[bytes]:
-        first, count = positions[0], len(positions)
         with self._reporting(self._plyvel.Error):
-            if list(positions) == list(range(first, first + count)):
-                with self._iterator(include_key=False, start=self.keys[first]) as values:
-                    return list(itertools.islice(values, count))
             get = self._handle().get
             return [get(self.keys[position], verify_checksums=True, fill_cache=False) for position in positions]
 
     def close(self) -> None:
         if view := self._views.pop(os.getpid(), None):
             view.close()
-
-    def _iterator(self, **options: Any) -> Any:
-        return self._handle().iterator(verify_checksums=True, fill_cache=False, **options)
 
     def _handle(self) -> Any:
         process = os.getpid()
@@ -227,12 +227,11 @@ class _LevelDb(Database):
 class _PrivateView:
     """A temporary folder with links to a LevelDB's tables, and copies of its small files."""
 
-    open_views: weakref.WeakSet["_PrivateView"] = weakref.WeakSet()
+    open_views: ClassVar[weakref.WeakSet["_PrivateView"]] = weakref.WeakSet()
     forked = False
 
     def __init__(self, source: Path) -> None:
-        import plyvel
-
+        plyvel = _plyvel()
         folder = Path(tempfile.mkdtemp(prefix="pycaffe-lite-"))
         handles: list[Any] = []
         # Unlike weakref.finalize, this runs as a multiprocessing worker ends, and only in the process that made it.

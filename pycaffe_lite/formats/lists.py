@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from pycaffe_lite.errors import CaffeError, did_you_mean
 from pycaffe_lite.formats.images import IMAGE_SUFFIXES
-from pycaffe_lite.formats.paths import StrPath, read_bytes
+from pycaffe_lite.formats.paths import StrPath
+from pycaffe_lite.formats.text import read_text
 from pycaffe_lite.limits import MAX_LIST_BYTES
 
 log = logging.getLogger(__name__)
@@ -54,11 +55,11 @@ class _Row(NamedTuple):
 
 def read_lines(path: StrPath, what: str) -> list[tuple[int, str]]:
     """Return the lines that hold something, trimmed, with their numbers."""
-    content = read_bytes(path, what, MAX_LIST_BYTES)
-    if b"\0" in content:
-        raise CaffeError(f"The {what} file {path} is not UTF-8 text. Save it as UTF-8 (not UTF-16 or a workbook).")
     # A file name need not be UTF-8; the escapes turn back into its bytes when it is opened.
-    lines = content.decode("utf-8-sig", "surrogateescape").splitlines()
+    try:
+        lines = read_text(path, what, MAX_LIST_BYTES, "surrogateescape").splitlines()
+    except UnicodeDecodeError as error:
+        raise CaffeError(f"The {what} file {path} is not text, or is cut off. Save it as UTF-8.") from error
     return [(number, text) for number, line in enumerate(lines, 1) if (text := line.strip(_PADDING))]
 
 
@@ -89,7 +90,7 @@ def read_class_names(path: StrPath) -> list[str]:
     lines = [text for _, text in read_lines(path, "class")]
     separator = max(",;\t", key=lines[0].count) if lines else ","
     rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
-    is_submission = rows and len(rows[0]) > 2 and all(_NUMBER.fullmatch(row[-1]) for row in rows[1:2])
+    is_submission = rows and len(rows[0]) > 2 and all(_NUMBER.match(row[-1]) for row in rows[1:2])
     names = rows[0][1:] if is_submission else [_unquote(line) for line in lines]
     if not names:
         raise CaffeError(f"{path} names no classes. Write one on each line, or give a sample submission.")
