@@ -1,6 +1,7 @@
 """Finding and reading the files that users name."""
 
 import os
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -55,9 +56,11 @@ def walk(message: caffe_pb2.NetParameter | caffe_pb2.SolverParameter) -> Iterato
 def read_bytes(path: StrPath, what: str, limit: int) -> bytes:
     """Read a whole file of at most `limit` bytes. `what` is its role, such as "net" or "weights"."""
     try:
-        with Path(path).open("rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            wanted = size if Path(path).is_file() else limit + 1  # a pipe has no size
+        # Every image passes through here. Path objects, and the default buffer's probe for a terminal, double the time.
+        with open(path, "rb", buffering=4096) as file:  # noqa: PTH123
+            status = os.fstat(file.fileno())
+            size = status.st_size
+            wanted = size if stat.S_ISREG(status.st_mode) else limit + 1  # a pipe has no size
             content = b"" if size > limit else file.read(wanted)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
