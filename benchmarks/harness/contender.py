@@ -116,6 +116,12 @@ class Contender:
     def milliseconds(self) -> float | None:
         return 1000 * statistics.median(self.samples) if self.samples and not self.error else None
 
+    def checked(self) -> "Contender":
+        """Stop the script if the engine has failed."""
+        if self.error:
+            sys.exit(f"{self.engine} failed on {self.workload.name}: {self.error}")
+        return self
+
     def send(self, request: object) -> None:
         """Start a request, and do not wait for it."""
         if not self.error:

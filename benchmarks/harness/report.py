@@ -5,8 +5,6 @@ from collections.abc import Iterable, Sequence
 
 from harness.contender import OURS
 
-TITLES = {True: "Training step", False: "Forward pass"}
-
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [header, ["---"] + ["---:"] * (len(header) - 1), *rows]
@@ -34,10 +32,15 @@ def speedup(row: dict) -> float | None:
     return measured[peer] / measured[OURS] if peer and OURS in measured else None
 
 
+def by_task(rows: Sequence[dict]) -> dict[str, list[dict]]:
+    groups: dict[str, list[dict]] = {}
+    for row in rows:
+        groups.setdefault("Training step" if row["training"] else "Forward pass", []).append(row)
+    return groups
+
+
 def markdown(rows: Sequence[dict]) -> str:
-    groups = {title: [row for row in rows if row["training"] == training] for training, title in TITLES.items()}
-    parts = [_times_table(title, group) for title, group in groups.items() if group]
-    parts += [_memory_table(title, group) for title, group in groups.items() if group]
+    parts = [make(title, group) for make in (_times_table, _memory_table) for title, group in by_task(rows).items()]
     return "\n\n".join([*parts, "\n".join(f"- {note}" for note in _notes(rows))]).rstrip()
 
 
