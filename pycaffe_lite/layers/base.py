@@ -35,8 +35,11 @@ class Context(Protocol):
     def uniform(self, shape: Shape) -> Tensor:
         """Numbers in [0, 1), new at each pass: a function of the seed, the layer, the phase and the draw."""
 
+    def state(self, shape: Shape) -> Tensor:
+        """The layer's memory between passes, which is no blob: zeros until `update` writes to it."""
+
     def update(self, weight: Tensor, value: Tensor) -> None:
-        """Overwrite one of `weights` at the end of each forward pass, as running statistics need."""
+        """Overwrite one of `weights`, or the `state`, at the end of each forward pass, as running statistics need."""
 
     def check_labels(self, labels: Tensor, classes: int, ignored: int | None) -> None:
         """Make the pass fail, naming the record, if a label is neither a whole number below `classes` nor `ignored`."""
@@ -54,13 +57,18 @@ class BaseLayer:
         self.spec = spec
         self.phase = phase
 
+    @classmethod
+    def variant(cls, spec: caffe_pb2.LayerParameter) -> type[BaseLayer]:
+        """The class that carries out `spec`, for a type name that stands for more than one kind of layer."""
+        return cls
+
     def declare(self, *bottoms: Shape) -> list[Weight]:
-        """The layer's blobs, given the shapes of its bottoms. Called again after a reshape, when they must not change."""
+        """The layer's blobs, given the shapes of its bottoms. Called again after a reshape, which must keep them."""
         return []
 
 
 class GraphLayer(BaseLayer, ABC):
-    """A layer written as tensor arithmetic. Its backward pass, its fusion and its GPU form all follow from `forward`."""
+    """A layer written as tensor arithmetic. Its backward pass, fusion and GPU form all follow from `forward`."""
 
     @abstractmethod
     def forward(self, net: Context, *args: Any, **kwargs: Any) -> Tensor | Sequence[Tensor]:
@@ -82,6 +90,9 @@ class HostBlob(Protocol):
     def reshape(self, *shape: int) -> None: ...
 
 
+Blobs = Sequence[HostBlob]
+
+
 class HostLayer(BaseLayer):
     """A layer that runs in Python between the compiled parts of a net, with the methods of a pycaffe Python layer.
 
@@ -89,18 +100,18 @@ class HostLayer(BaseLayer):
     `forward`. `backward` overwrites the diffs of its bottoms, and adds to those of its `blobs`.
     """
 
-    blobs: Sequence[HostBlob] = ()  # Set by the net before `setup`, from `declare`.
+    blobs: Blobs = ()  # Set by the net before `setup`, from `declare`.
     seed = 0  # Set by the net before `setup`.
     passes = 0  # How many passes came before this one; set by the net before `forward`.
 
-    def setup(self, bottom: Sequence[HostBlob], top: Sequence[HostBlob]) -> None:
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
         """Called once."""
 
-    def reshape(self, bottom: Sequence[HostBlob], top: Sequence[HostBlob]) -> None:
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
         """Give the tops their shapes. Called before every `forward`."""
 
-    def forward(self, bottom: Sequence[HostBlob], top: Sequence[HostBlob]) -> None:
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
         """Fill the tops."""
 
-    def backward(self, top: Sequence[HostBlob], propagate_down: Sequence[bool], bottom: Sequence[HostBlob]) -> None:
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         """Fill the diffs of the bottoms for which `propagate_down` is true."""
