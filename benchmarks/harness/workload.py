@@ -1,6 +1,7 @@
 """A net to time, read from a prototxt. One with a loss is trained; any other is run forward."""
 
 import hashlib
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from pycaffe_lite.formats.prototxt import read_net, write_prototxt
 from pycaffe_lite.proto import caffe_pb2
 
 HARNESS = Path(__file__).resolve().parent
-CACHE = user_cache_path("pycaffe-lite-benchmarks")
+CACHE = Path(os.environ.get("PYCAFFE_LITE_BENCHMARK_CACHE") or user_cache_path("pycaffe-lite-benchmarks")).resolve()
 SGD = {"lr": 0.001, "momentum": 0.9, "weight_decay": 0.0005}
 
 _RECTIFIERS = {"ReLU", "ReLU6", "PReLU", "ELU"}
