@@ -1,0 +1,103 @@
+"""A rough model of a core, in cycles, which picks tile shapes and algorithms. Nothing is timed, so plans are repeatable."""
+
+import functools
+from typing import NamedTuple
+
+from pycaffe_lite.devices.cpu.calls import task_count
+from pycaffe_lite.devices.cpu.tables import Sweep
+from pycaffe_lite.kernels.tiles import TileShape
+from pycaffe_lite.simd.target import Target
+from pycaffe_lite.simd.threads import thread_count
+
+_MAX_ROWS = 8  # Each row takes a general register for its pointer.
+_CACHE_WORDS = 64 * 1024  # Half of a small second-level cache.
+_WINOGRAD_SIDES = {3: (2, 4, 6), 5: (2, 4)}  # Squares above 8 x 8 lose too much precision.
+_CYCLES_PER_WEIGHT = 0.6  # To fetch one from far away, or to transform it.
+_CYCLES_PER_TRANSFORMED_VECTOR = {4: 2.5, 6: 3.5, 8: 5.0}
+
+
+@functools.lru_cache(maxsize=4096)
+def product_tile(target: Target, rows: int, columns: int) -> tuple[TileShape, float]:
+    """The best tile for a product with this many results, and its cycles for each step along the depth."""
+    options = []
+    for vectors in range(1, 9):
+        for height in range(1, _MAX_ROWS + 1):
+            if height * vectors + (vectors if height > 1 else 1) + 1 <= target.registers:
+                # Two multiply-adds and two loads start in a cycle, a multiply-add takes four, and weights come from
+                # the second-level cache.
+                step = max(height * vectors / 2, (height + vectors + 1) / 2, 4.5, vectors * target.lanes / 6)
+                tiles = -(-rows // height) * -(-columns // (vectors * target.lanes))
+                options.append((tiles * (step + 0.1 * (height + 2 * vectors)), TileShape(height, vectors)))
+    cycles, shape = min(options)
+    return shape, cycles
+
+
+def channelwise_tile(target: Target, channels: int, registers_each: int = 1) -> TileShape:
+    """For arithmetic that stays within a channel."""
+    needed, budget = -(-channels // target.lanes), 12 // registers_each
+    vectors = min(range(1, 5), key=lambda count: -(-needed // count) * (count + 0.6))
+    return TileShape(max(1, min(budget // vectors, _MAX_ROWS)), vectors)
+
+
+def winograd_side(target: Target, sweep: Sweep, batch: int, inputs: int, outputs: int) -> int | None:
+    """The side of the output squares with which Winograd's algorithm is fastest, or None if it does not pay."""
+    sizes = {len(line.taps) for line in sweep.lines}
+    is_dense = all(line.stride == line.dilation == line.outputs.step == 1 for line in sweep.lines)
+    if len(sweep.lines) != 2 or len(sizes) != 1 or not is_dense or inputs < target.lanes // 2:
+        return None
+    (taps,) = sizes
+
+    def cycles(rows: int, planes: int) -> float:
+        return planes * inputs * (product_tile(target, rows, outputs)[1] + outputs * _CYCLES_PER_WEIGHT)
+
+    options: dict[int | None, float] = {None: cycles(batch * sweep.pixels, sweep.taps)}
+    vectors = -(-inputs // target.lanes) + -(-outputs // target.lanes)
+    for side in _WINOGRAD_SIDES.get(taps, ()):
+        squares, span = batch * sweep.squares(side)[0].pixels, side + taps - 1
+        options[side] = cycles(squares, span**2) + squares * span**2 * vectors * _CYCLES_PER_TRANSFORMED_VECTOR[span]
+    return min(options, key=options.__getitem__)
+
+
+class Split(NamedTuple):
+    """How a nest's tiles and panels are cut into tasks."""
+
+    runs: int
+    tiles: int
+    tile_parts: int
+    panels: int
+    panel_parts: int
+    by_panel: int
+
+    @property
+    def tasks(self) -> int:
+        return self.runs * self.tile_parts * self.panel_parts
+
+    @property
+    def most_tiles(self) -> int:
+        return -(-self.tiles // self.tile_parts)
+
+
+def split_work(
+    runs: int, tiles: int, panels: int, block: int, cycles: float, by_panel: bool, repeats_input: bool = False
+) -> Split:
+    """Cut into blocks of at most `block` tiles, and further until the threads have even shares.
+
+    With `repeats_input`, tasks that differ only in their panels each transform the same input, so they are kept few.
+    """
+    threads = thread_count()
+    wanted = min(task_count(cycles), threads if repeats_input else 4 * threads)
+    tile_parts, panel_parts = -(-tiles // block), 1
+    if by_panel:
+        panel_parts = min(panels, -(-wanted // (runs * tile_parts)))
+        if runs * tile_parts * panel_parts % threads:
+            panel_parts = min(panels, -(-panel_parts // threads) * threads)
+    tile_parts = max(tile_parts, -(-wanted // (runs * panel_parts)))
+    if wanted > 1 and runs * tile_parts * panel_parts % threads:
+        tile_parts = -(-tile_parts // threads) * threads
+    tile_parts = min(tile_parts, tiles)
+    panel_parts = max(panel_parts, min(panels, wanted // (runs * tile_parts)))
+    return Split(runs, tiles, tile_parts, panels, panel_parts, by_panel)
+
+
+def rows_in_cache(words_each: int, least: int, most: int) -> int:
+    return max(least, min(most, _CACHE_WORDS // max(words_each, 1)))

@@ -1,0 +1,146 @@
+"""Bring a primitive's operands into the form that tiles read and write: rows of pixels, with dense channels."""
+
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pycaffe_lite.devices.cpu.maps import lower_map, operand_record
+from pycaffe_lite.devices.cpu.tables import Sweep
+from pycaffe_lite.graph.device import Call
+from pycaffe_lite.graph.steps import Map
+from pycaffe_lite.graph.view import View, channels_last
+from pycaffe_lite.kernels.formula import Access, Pattern
+from pycaffe_lite.simd.memory import allocate
+from pycaffe_lite.simd.target import Target
+
+_FEW_CHANNELS = 8
+
+
+class Pixels(NamedTuple):
+    view: View
+    pitch: int
+
+    @property
+    def batch(self) -> int:
+        return self.view.shape[0]
+
+    @property
+    def channels(self) -> int:
+        return self.view.shape[1]
+
+
+class Sink(NamedTuple):
+    """Where a tile's results go: an epilogue's pattern and record."""
+
+    pattern: Pattern
+    record: list[Any]
+
+    @staticmethod
+    def fusing(epilogue: Map, result: View) -> "Sink | None":
+        """None if some operand is not a matrix of pixels by channels."""
+        views = [None if view == result else view for view in (*epilogue.inputs, *epilogue.outputs)]
+        pitches = [0 if view is None else view.pixel_pitch() for view in views]
+        rows = [pitch for pitch in pitches if pitch is not None]
+        columns = [0 if view is None else view.strides[1] if view.shape[1] > 1 else 1 for view in views]
+        if len(rows) < len(views):
+            return None
+        accesses = [
+            Access("register", False) if view is None else Access.of(row, column)
+            for view, row, column in zip(views, rows, columns, strict=True)
+        ]
+        return Sink(Pattern(epilogue.formula, tuple(accesses)), operand_record(epilogue, views, rows, columns))
+
+    @staticmethod
+    def storing(output: View) -> "Sink":
+        result = View.dense(output.shape)
+        sink = Sink.fusing(Map.copy(result, output), result)
+        assert sink is not None
+        return sink
+
+
+def zeros(size: int) -> np.ndarray:
+    """What an absent tap reads."""
+    return allocate(size)
+
+
+def as_pixels(view: View, target: Target) -> Generator[Call, None, Pixels]:
+    pitch = view.pixel_pitch()
+    if pitch is not None and (view.strides[1] == 1 or view.shape[1] == 1):
+        return Pixels(view, pitch)
+    copy = View.dense(view.shape, channels_last(len(view.shape)))
+    yield from lower_map(Map.copy(view, copy), target)
+    return Pixels(copy, view.shape[1])
+
+
+def as_runs(view: View, sweep: Sweep, groups: int, target: Target) -> Generator[Call, None, tuple[Pixels, Sweep, int]]:
+    """Where it can be done, read each row of the filter as one tap of more channels; return that depth too.
+
+    An image of few channels is padded for the purpose: its taps would be too short to pay for finding them.
+    """
+    channels = view.shape[1]
+    if groups > 1 or not sweep.lines or sweep.lines[-1].dilation > 1 or len(sweep.lines[-1].taps) < 2:
+        return (yield from as_pixels(view, target)), sweep, channels // groups
+    *others, last = sweep.lines
+    before = max(0, -last.origin)
+    width = before + max(last.input_size, last.origin + (len(last.outputs) - 1) * last.stride + len(last.taps))
+    order = channels_last(len(view.shape))
+    if width > last.input_size or not view.is_dense(order):
+        if channels >= _FEW_CHANNELS:
+            return (yield from as_pixels(view, target)), sweep, channels
+        padded, axis = View.dense((*view.shape[:-1], width), order), len(view.shape) - 1
+        for start, end in ((0, before), (before + last.input_size, width)):
+            yield from lower_map(Map.fill(padded.narrow(axis, start, end - start), 0), target)
+        yield from lower_map(Map.copy(view, padded.narrow(axis, before, last.input_size)), target)
+        view = padded
+    merged = last._replace(taps=range(1), origin=last.origin + before, input_size=width)
+    return Pixels(view, channels), Sweep((*others, merged)), channels * len(last.taps)
+
+
+def filters_for(w: View, groups: int, sweep: Sweep, transposed: bool) -> View:
+    """Caffe's filters as (group, taps..., input channel, output channel), with the sweep's taps in its order."""
+    outputs, inputs = (w.shape[0] // groups, w.strides[0]), (w.shape[1], w.strides[1])
+    taps = [(line.taps, stride) for line, stride in zip(sweep.lines, w.strides[2:], strict=True)]
+    axes = [
+        (groups, outputs[0] * outputs[1]),
+        *((len(chosen), chosen.step * stride) for chosen, stride in taps),
+        *((outputs, inputs) if transposed else (inputs, outputs)),
+    ]
+    offset = w.offset + sum(chosen.start * stride for chosen, stride in taps)
+    return View(w.buffer, tuple(n for n, _ in axes), tuple(stride if n > 1 else 0 for n, stride in axes), offset)
+
+
+def in_panels(filters: View, packed: View) -> Iterator[tuple[View, View]]:
+    """Matching parts of filters (group, ..., output) and of their packed form (group, panel, ..., panel width)."""
+    last, width = len(filters.shape) - 1, packed.shape[-1]
+    whole, left = divmod(filters.shape[last], width)
+    for first, count, columns in ((0, whole, width), (whole, 1, left)):
+        if count and columns:
+            part = filters.narrow(last, first * width, columns)
+            panel_stride = width * filters.strides[last] if count > 1 else 0
+            part = replace(
+                part,
+                shape=(part.shape[0], count, *part.shape[1:]),
+                strides=(part.strides[0], panel_stride, *part.strides[1:]),
+            )
+            yield part, packed.narrow(1, first, count).narrow(last + 1, 0, columns)
+
+
+def pack(filters: View, width: int, target: Target) -> Generator[Call, None, View]:
+    """Copy filters into the order in which tiles read them. Columns past the last channel hold anything."""
+    groups, *middle, outputs = filters.shape
+    packed = View.dense((groups, -(-outputs // width), *middle, width))
+    for source, destination in in_panels(filters, packed):
+        yield from lower_map(Map.copy(source, destination), target)
+    return packed
+
+
+def panel_table(groups: int, inputs: int, outputs: int, width: int) -> np.ndarray:
+    """(first input channel, first output channel, width) for each panel. `inputs` and `outputs` are for one group."""
+    panels = [
+        (group * inputs, group * outputs + first, min(width, outputs - first))
+        for group in range(groups)
+        for first in range(0, outputs, width)
+    ]
+    return np.array(panels, np.int32)

@@ -1,0 +1,162 @@
+"""Lower everything that the direct nest runs: convolution, depthwise convolution and max pooling."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from pycaffe_lite.devices.cpu import costs
+from pycaffe_lite.devices.cpu.calls import invoke
+from pycaffe_lite.devices.cpu.maps import lower_map
+from pycaffe_lite.devices.cpu.operands import Pixels, Sink, as_pixels, as_runs, pack, panel_table, zeros
+from pycaffe_lite.devices.cpu.tables import Sweep, images_per_run, in_tiles
+from pycaffe_lite.graph.device import Call
+from pycaffe_lite.graph.steps import Map
+from pycaffe_lite.graph.view import View, channels_last
+from pycaffe_lite.kernels import tiles
+from pycaffe_lite.kernels.convolution import direct
+from pycaffe_lite.simd.target import Target
+
+
+class Walk(NamedTuple):
+    """A sweep's tables for one run of images."""
+
+    runs: int
+    reads: np.ndarray
+    writes: np.ndarray
+    run_inputs: int
+    run_outputs: int
+
+    @staticmethod
+    def over(sweep: Sweep, batch: int, images: int | None = None) -> "Walk":
+        images = images or images_per_run(batch, sweep.pixels)
+        inputs, outputs = images * sweep.input_pixels, images * sweep.output_pixels
+        return Walk(batch // images, sweep.reads(images), sweep.writes(images), inputs, outputs)
+
+
+class Weights(NamedTuple):
+    """Where a tile finds its weights: the distances between taps, panels and runs."""
+
+    view: View | int = 0
+    tap: int = 0
+    panel: int = 0
+    run: int = 0
+
+
+def run_tiles(
+    arithmetic: type[tiles.Arithmetic],
+    shape: tiles.TileShape,
+    x: Pixels,
+    walk: Walk,
+    panels: np.ndarray,
+    weights: Weights,
+    sink: Sink,
+    target: Target,
+    depth: int = 1,
+    block_rows: int = 24,
+) -> Call:
+    table, (pixels, taps) = in_tiles(walk.reads, shape.rows), walk.reads.shape
+    work = depth / 2 if issubclass(arithmetic, tiles.Dense) else 1
+    cycles = walk.runs * pixels * len(panels) * shape.vectors * (taps * work + 2)
+    weight_words = len(panels) * weights.panel
+    if work > 1 and walk.runs * pixels < 16:  # Bound by fetching the weights.
+        cycles += weight_words / 2
+    by_panel = weight_words > walk.runs * walk.run_inputs * x.channels
+    split = costs.split_work(walk.runs, len(table), len(panels), max(1, block_rows // shape.rows), cycles, by_panel)
+    return invoke(
+        direct,
+        split.tasks,
+        split=list(split),
+        kernel=tiles.window_tiles(target, arithmetic, shape, sink.pattern),
+        tile_rows=shape.rows,
+        x=x.view,
+        zeros=zeros(depth),
+        pitch=x.pitch,
+        run_inputs=walk.run_inputs,
+        run_outputs=walk.run_outputs,
+        table=table,
+        rows=in_tiles(walk.writes, shape.rows),
+        taps=taps,
+        depth=depth,
+        panels=panels,
+        w=weights.view,
+        w_tap=weights.tap,
+        w_panel=weights.panel,
+        w_run=weights.run,
+        panel_width=shape.vectors * target.lanes,
+        epilogue=sink.record,
+    )
+
+
+def convolve_directly(x: View, filters: View, sweep: Sweep, sink: Sink, target: Target) -> Iterator[Call]:
+    groups, *_, inputs, outputs = filters.shape
+    pixels, sweep, depth = yield from as_runs(x, sweep, groups, target)
+    walk = Walk.over(sweep, pixels.batch)
+    shape, _ = costs.product_tile(target, len(walk.reads), outputs)
+    width = shape.vectors * target.lanes
+    packed = yield from pack(filters, width, target)
+    weights = Weights(packed if sweep.taps else 0, depth * width, sweep.taps * depth * width)
+    block_rows = costs.rows_in_cache(depth * min(sweep.taps, 3), 64, 96)
+    panels = panel_table(groups, inputs, outputs, width)
+    yield run_tiles(tiles.Dense, shape, pixels, walk, panels, weights, sink, target, depth, block_rows)
+
+
+def _channel_panels(channels: int, shape: tiles.TileShape, target: Target) -> np.ndarray:
+    panels = panel_table(1, 0, channels, shape.vectors * target.lanes)
+    panels[:, 0] = panels[:, 1]
+    return panels
+
+
+def convolve_depthwise(x: View, filters: View, sweep: Sweep, sink: Sink, target: Target) -> Iterator[Call]:
+    pixels = yield from as_pixels(x, target)
+    shape = costs.channelwise_tile(target, pixels.channels)
+    width, last = shape.vectors * target.lanes, len(filters.shape) - 1
+    packed = yield from pack(filters.transpose((last, *range(1, last), 0)), width, target)
+    weights = Weights(packed if sweep.taps else 0, width, sweep.taps * width)
+    panels = _channel_panels(pixels.channels, shape, target)
+    yield run_tiles(tiles.Depthwise, shape, pixels, Walk.over(sweep, pixels.batch), panels, weights, sink, target)
+
+
+def depthwise_filter_gradient(x: View, dy: View, sweep: Sweep, dw: View, target: Target) -> Iterator[Call]:
+    """A depthwise convolution with the roles exchanged: taps are its pixels, and the pixels of dy its weights."""
+    pixels, gradients = (yield from as_pixels(x, target)), (yield from as_pixels(dy, target))
+    forward, channels = Walk.over(sweep, pixels.batch), pixels.channels
+    own_rows = np.arange(sweep.taps, dtype=np.int32)[:, None]
+    walk = Walk(forward.runs, forward.reads.T, own_rows, forward.run_inputs, sweep.taps)
+    shape = costs.channelwise_tile(target, channels)
+    weights = Weights(
+        gradients.view, gradients.pitch, shape.vectors * target.lanes, forward.run_outputs * gradients.pitch
+    )
+    sums = View.dense((walk.runs, channels, *dw.shape[2:]), channels_last(len(dw.shape)))
+    panels = _channel_panels(channels, shape, target)
+    yield run_tiles(tiles.Depthwise, shape, pixels, walk, panels, weights, Sink.storing(sums), target)
+    yield from lower_map(Map.copy(sums, dw.transpose((1, 0, *range(2, len(dw.shape)))), "sum"), target)
+
+
+def _pooling_walk(sweep: Sweep, batch: int) -> Walk:
+    """An absent tap repeats the window's first real one, which changes neither the maximum nor who holds it."""
+    walk = Walk.over(sweep, batch)
+    first = np.take_along_axis(walk.reads, (walk.reads >= 0).argmax(1)[:, None], 1)
+    return walk._replace(reads=np.where(walk.reads < 0, first, walk.reads))
+
+
+def max_pool(x: View, sweep: Sweep, sink: Sink, target: Target) -> Iterator[Call]:
+    pixels = yield from as_pixels(x, target)
+    shape = costs.channelwise_tile(target, pixels.channels)
+    panels = _channel_panels(pixels.channels, shape, target)
+    yield run_tiles(tiles.Maximum, shape, pixels, _pooling_walk(sweep, pixels.batch), panels, Weights(), sink, target)
+
+
+def max_pool_gradient(x: View, dy: View, sweep: Sweep, sink: Sink, target: Target) -> Iterator[Call]:
+    """Find each window's winner again; then every input pixel collects from the windows that it won."""
+    pixels = yield from as_pixels(x, target)
+    batch, channels = x.shape[:2]
+    both = View.dense((batch, 2 * channels, *dy.shape[2:]), channels_last(len(dy.shape)))
+    yield from lower_map(Map.copy(dy, both.narrow(1, 0, channels)), target)
+    shape = costs.channelwise_tile(target, channels, registers_each=2)
+    panels, forward = _channel_panels(channels, shape, target), _pooling_walk(sweep, batch)
+    winners = Sink.storing(both.narrow(1, channels, channels))
+    yield run_tiles(tiles.Winner, shape, pixels, forward, panels, Weights(), winners, target)
+    own_rows = np.arange(forward.run_inputs, dtype=np.int32)[:, None]
+    walk = Walk(forward.runs, sweep.readers(batch // forward.runs), own_rows, forward.run_outputs, forward.run_inputs)
+    yield run_tiles(tiles.IfWinner, shape, Pixels(both, 2 * channels), walk, panels, Weights(), sink, target, channels)

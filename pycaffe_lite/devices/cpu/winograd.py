@@ -1,0 +1,89 @@
+"""Lower convolutions to Winograd's algorithm."""
+
+from collections.abc import Generator, Iterator
+
+import numpy as np
+
+from pycaffe_lite.devices.cpu import costs
+from pycaffe_lite.devices.cpu.calls import Out, invoke, task_count
+from pycaffe_lite.devices.cpu.operands import Sink, as_pixels, pack, panel_table, zeros
+from pycaffe_lite.devices.cpu.tables import Sweep, images_per_run
+from pycaffe_lite.graph.device import Call
+from pycaffe_lite.graph.view import View
+from pycaffe_lite.kernels import convolution, transforms
+from pycaffe_lite.kernels.tiles import matrix_tiles
+from pycaffe_lite.simd.memory import odd_lines, round_up
+from pycaffe_lite.simd.target import Target
+
+
+def transform_planes(matrix: transforms.Matrix, x: View, axis: int, target: Target) -> Generator[Call, None, View]:
+    """Apply `matrix` along `axis` and the next axis of a dense array."""
+    out = View.dense((*x.shape[:axis], len(matrix), len(matrix), *x.shape[axis + 2 :]))
+    plane, planes = x.strides[axis + 1], len(matrix[0]) ** 2
+    count = x.size // (planes * plane)
+    parts = min(-(-task_count((x.size + out.size) / 2) // count), plane // target.lanes)
+    yield invoke(
+        convolution.transform_planes,
+        count * parts,
+        gather=transforms.gather_tiles(target, matrix),
+        table=np.arange(planes, dtype=np.int32),
+        x=x,
+        x_planes=planes,
+        out=Out(out),
+        out_planes=len(matrix) ** 2,
+        plane=plane,
+        parts=parts,
+        lanes=target.lanes,
+    )
+    return out
+
+
+def convolve_winograd(x: View, filters: View, sweep: Sweep, side: int, sink: Sink, target: Target) -> Iterator[Call]:
+    groups, taps, _, inputs, outputs = filters.shape
+    pixels = yield from as_pixels(x, target)
+    matrices, planes = transforms.winograd(side, taps), (side + taps - 1) ** 2
+    reading, writing = sweep.squares(side)
+    images = images_per_run(pixels.batch, reading.pixels)
+    runs, squares = pixels.batch // images, images * reading.pixels
+    shape, step_cycles = costs.product_tile(target, squares, outputs)
+    width = shape.vectors * target.lanes
+    packed = yield from pack(filters, width, target)
+    transformed = yield from transform_planes(matrices.filters, packed, 2, target)
+
+    panels = panel_table(groups, inputs, outputs, width)
+    block = -(-costs.rows_in_cache(planes * (inputs + width), 24, 48) // shape.rows)
+    cycles = runs * groups * planes * inputs * step_cycles
+    by_panel = runs * squares <= block * shape.rows
+    split = costs.split_work(runs, -(-squares // shape.rows), len(panels), block, cycles, by_panel, repeats_input=True)
+    block_rows, data_pitch = split.most_tiles * shape.rows, round_up(inputs, target.lanes)
+    if data_pitch % 256 == 0:
+        data_pitch = odd_lines(data_pitch)
+    data_plane, product_plane = odd_lines(block_rows * data_pitch), odd_lines(block_rows * width)
+    yield invoke(
+        convolution.winograd,
+        split.tasks,
+        planes * (data_plane + product_plane),
+        split=list(split),
+        gather=transforms.gather_tiles(target, matrices.data),
+        multiply=matrix_tiles(target, shape, False),
+        scatter=transforms.scatter_tiles(target, matrices.outputs, sink.pattern),
+        tile_rows=shape.rows,
+        planes=planes,
+        area=side * side,
+        x=pixels.view,
+        zeros=zeros(inputs),
+        pitch=pixels.pitch,
+        run_inputs=images * sweep.input_pixels,
+        run_outputs=images * sweep.output_pixels,
+        run_squares=squares,
+        table=reading.reads(images),
+        rows=writing.reads(images),
+        depth=inputs,
+        panels=panels,
+        w=transformed,
+        panel_width=width,
+        data_pitch=data_pitch,
+        data_plane=data_plane,
+        product_plane=product_plane,
+        epilogue=sink.record,
+    )

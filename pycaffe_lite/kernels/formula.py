@@ -1,0 +1,122 @@
+"""A formula applied to operands laid out as rows and columns, as a pass of its own or as a tile's epilogue."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Literal, NamedTuple
+
+from pycaffe_lite.graph.steps import Formula
+from pycaffe_lite.kernels.functions import FUNCTIONS
+from pycaffe_lite.simd.vector import Code, Int, Vector, Words
+
+
+class Access(NamedTuple):
+    """How an operand changes along a row, and whether rows differ. A "register" is the result of the tile."""
+
+    columns: Literal["dense", "same", "strided", "register"]
+    by_row: bool
+
+    @staticmethod
+    def of(row_stride: int, column_stride: int) -> "Access":
+        return Access("dense" if column_stride == 1 else "strided" if column_stride else "same", row_stride != 0)
+
+
+class Pattern(NamedTuple):
+    """What a kernel is specialised on. Its record has (address, row stride, column stride) for each input and then
+    each output, followed by the constants."""
+
+    formula: Formula
+    accesses: tuple[Access, ...]
+
+
+class Operand:
+    def __init__(self, access: Access, record: Words, index: int) -> None:
+        self.access = access
+        self._address = record.pointer(3 * index)
+        self._row_stride, self._column_stride = record.field(3 * index + 1), record.field(3 * index + 2)
+
+    def at(self, row: Int, column: Int) -> Words:
+        address = self._address + row * self._row_stride if self.access.by_row else self._address
+        if self.access.columns == "same":
+            return address
+        return address + (column * self._column_stride if self.access.columns == "strided" else column)
+
+    def load(self, row: Int, column: Int, count: Int | None) -> Vector:
+        address = self.at(row, column)
+        if self.access.columns == "strided":
+            return address.gather(self._column_stride, count)
+        return address.broadcast() if self.access.columns == "same" else address.load()
+
+    def store(self, row: Int, column: Int, count: Int | None, value: Vector) -> None:
+        address = self.at(row, column)
+        if self.access.columns == "strided":
+            address.scatter(value, self._column_stride, count)
+        elif self.access.columns == "same":
+            address.store_first(value)
+        else:
+            address.store(value, count)
+
+
+class Evaluator:
+    def __init__(self, code: Code, pattern: Pattern, record: Words) -> None:
+        self.code, self._formula = code, pattern.formula
+        operands = [Operand(access, record, index) for index, access in enumerate(pattern.accesses)]
+        split = len(operands) - len(pattern.formula.results)
+        self.inputs, self.outputs = operands[:split], operands[split:]
+        self._constants = record + 6 * len(operands)
+
+    def constants(self) -> list[Vector]:
+        count = sum(function == "constant" for function, _ in self._formula.instructions)
+        return [(self._constants + 2 * index).broadcast() for index in range(count)]
+
+    def evaluate(self, inputs: Sequence[Vector], constants: Sequence[Vector]) -> list[Vector]:
+        values: list[Vector] = []
+        for function, arguments in self._formula.instructions:
+            if function in ("input", "constant"):
+                values.append((inputs if function == "input" else constants)[arguments[0]])
+            elif function == "zero":
+                values.append(self.code.constant(0))
+            else:
+                values.append(FUNCTIONS[function](*(values[argument] for argument in arguments)))
+        return [values[position] for position, _ in self._formula.results]
+
+
+class Epilogue(Evaluator):
+    """Takes a tile from its registers through a formula to memory."""
+
+    def finish(
+        self, tile: list[list[Vector]], rows: Words, first_row: Int, column: Int, width: Int, may_skip: bool = False
+    ) -> None:
+        """Row r of the tile is row `first_row + rows[r]`, and has `width` real columns from `column` on.
+
+        With `may_skip`, a negative entry of `rows` marks a row that does not exist.
+        """
+        code, lanes, vectors = self.code, self.code.lanes, len(tile[0])
+
+        with code.either(width >= vectors * lanes) as (whole, ragged):
+            with whole:
+                for position, values in enumerate(tile):
+                    with self._row(rows, position, may_skip) as row:
+                        for index, value in enumerate(values):
+                            self._apply(value, first_row + row, column + index * lanes, None)
+            with ragged:  # A loop over spilled registers keeps this rare case small.
+                spilled = code.stack(len(tile) * vectors)
+                for index, value in enumerate(value for values in tile for value in values):
+                    (spilled + index * lanes).store(value)
+                full = width & -lanes
+                with code.loop(len(tile)) as at, self._row(rows, at, may_skip) as row:
+                    values_at = spilled + at * (vectors * lanes)
+                    with code.loop(full, lanes) as offset:
+                        self._apply((values_at + offset).load(), first_row + row, column + offset, None)
+                    with code.when(full < width):
+                        self._apply((values_at + full).load(), first_row + row, column + full, width - full)
+
+    @contextmanager
+    def _row(self, rows: Words, position: Int | int, may_skip: bool) -> Iterator[Int]:
+        row = rows.index(position)
+        with self.code.when(row >= 0) if may_skip else nullcontext():
+            yield row
+
+    def _apply(self, value: Vector, row: Int, column: Int, count: Int | None) -> None:
+        inputs = [value if x.access.columns == "register" else x.load(row, column, count) for x in self.inputs]
+        for output, result in zip(self.outputs, self.evaluate(inputs, self.constants()), strict=True):
+            output.store(row, column, count, result)

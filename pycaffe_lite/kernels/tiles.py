@@ -1,0 +1,203 @@
+"""Register tiles: a few rows by a few vectors of results, held in registers for the whole of their sum.
+
+A window tile finds its input pixels in a table, so padding, strides, dilation and any number of axes are all just
+tables, and its arithmetic makes it a convolution, a depthwise convolution or a pooling.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from pycaffe_lite.kernels.formula import Epilogue, Pattern
+from pycaffe_lite.simd.vector import Code, Int, Variable, Vector, Words, microkernel
+
+
+class TileShape(NamedTuple):
+    rows: int
+    vectors: int
+
+
+class Accumulators:
+    def __init__(self, code: Code, shape: TileShape, initial: float) -> None:
+        self._lanes = code.lanes
+        self.cells: list[list[Variable[Vector]]] = [
+            [code.variable(code.constant(initial)) for _ in range(shape.vectors)] for _ in range(shape.rows)
+        ]
+
+    def update(self, change: Callable[[Vector, int, int], Vector]) -> None:
+        """Replace each by `change(value, row, column)`."""
+        for row, cells in enumerate(self.cells):
+            for vector, cell in enumerate(cells):
+                cell.set(change(cell.get(), row, vector * self._lanes))
+
+    def values(self) -> list[list[Vector]]:
+        return [[cell.get() for cell in cells] for cells in self.cells]
+
+    def add_outer_product(self, rows: list[Words], columns: Words) -> None:
+        weights = [(columns + vector * self._lanes).load() for vector in range(len(self.cells[0]))]
+        for cells, row in zip(self.cells, rows, strict=True):
+            value = row.broadcast()
+            for cell, weight in zip(cells, weights, strict=True):
+                cell.set(value.times_plus(weight, cell.get()))
+
+
+class Tap(NamedTuple):
+    """What one tap of a window tile works on."""
+
+    inputs: list[Words]  # For each row, the input pixel, or zeros if the tap is absent.
+    pixels: list[Int]  # Their numbers.
+    w: Words
+    depth: Int
+    rows: Words  # The numbers of the tile's own pixels.
+    ahead: Variable[Words]
+    ahead_step: Int
+
+
+class Arithmetic:
+    """What a window tile does with each tap."""
+
+    initial = 0.0
+
+    def __init__(self, code: Code, shape: TileShape) -> None:
+        self.code, self.shape = code, shape
+        self.totals = Accumulators(code, shape, self.initial)
+
+    def add(self, tap: Tap) -> None:
+        raise NotImplementedError
+
+    def result(self) -> list[list[Vector]]:
+        return self.totals.values()
+
+
+class Dense(Arithmetic):
+    """Every output channel takes `depth` input words."""
+
+    def add(self, tap: Tap) -> None:
+        with self.code.loop(tap.depth) as k:
+            self.totals.add_outer_product(
+                [x + k for x in tap.inputs], tap.w + k * (self.shape.vectors * self.code.lanes)
+            )
+            _look_ahead(tap.ahead, tap.ahead_step)
+
+
+class Depthwise(Arithmetic):
+    def add(self, tap: Tap) -> None:
+        lanes = self.code.lanes
+        weights = {column: (tap.w + column).load() for column in range(0, self.shape.vectors * lanes, lanes)}
+        self.totals.update(lambda total, row, at: (tap.inputs[row] + at).load().times_plus(weights[at], total))
+
+
+class Maximum(Arithmetic):
+    initial = -math.inf
+
+    def add(self, tap: Tap) -> None:
+        self.totals.update(lambda best, row, at: best.maximum((tap.inputs[row] + at).load()))
+
+
+class Winner(Maximum):
+    """The number of the first pixel that holds the maximum."""
+
+    def __init__(self, code: Code, shape: TileShape) -> None:
+        super().__init__(code, shape)
+        self._winners = Accumulators(code, shape, math.nan)
+
+    def add(self, tap: Tap) -> None:
+        best, numbers = self.totals.values(), [pixel.spread().as_float_bits() for pixel in tap.pixels]
+
+        def better(winner: Vector, row: int, at: int) -> Vector:
+            return ((tap.inputs[row] + at).load() > best[row][at // self.code.lanes]).choose(numbers[row], winner)
+
+        self._winners.update(better)
+        super().add(tap)
+
+    def result(self) -> list[list[Vector]]:
+        return self._winners.values()
+
+
+class IfWinner(Arithmetic):
+    """The sum of the taps that this pixel won. Each input pixel holds its winners `depth` words after its values."""
+
+    def add(self, tap: Tap) -> None:
+        numbers = [tap.rows.index(row).spread() for row in range(self.shape.rows)]
+
+        def add_if_won(total: Vector, row: int, at: int) -> Vector:
+            won = (tap.inputs[row] + tap.depth + at).load().bits().equals(numbers[row])
+            return total + won.choose((tap.inputs[row] + at).load(), 0.0)
+
+        self.totals.update(add_if_won)
+
+
+def _look_ahead(ahead: Variable[Words], step: Int) -> None:
+    """Fetch the next panel of weights a little at a time, so that it arrives while this one is being used."""
+    ahead.get().prefetch()
+    ahead.set(ahead.get() + step)
+
+
+@microkernel
+def window_tiles(
+    code: Code,
+    arithmetic: type[Arithmetic],
+    shape: TileShape,
+    pattern: Pattern,
+    *,
+    x: Words,
+    zeros: Words,
+    pitch: Int,
+    table: Words,
+    taps: Int,
+    depth: Int,
+    w: Words,
+    w_step: Int,
+    ahead: Words,
+    ahead_step: Int,
+    tiles: Int,
+    record: Words,
+    rows: Words,
+    first_row: Int,
+    column: Int,
+    width: Int,
+) -> None:
+    """`table[tile, tap, row]` is an input pixel or -1, and `rows[tile, row]` an output pixel."""
+    epilogue, next_panel = Epilogue(code, pattern, record), code.variable(ahead)
+    with code.loop(tiles) as tile:
+        work, own_rows = arithmetic(code, shape), rows + tile * shape.rows
+        with code.loop(taps) as tap:
+            entries = table + (tile * taps + tap) * shape.rows
+            pixels = [entries.index(row) for row in range(shape.rows)]
+            inputs = [(pixel < 0).choose(zeros, x + pixel * pitch) for pixel in pixels]
+            work.add(Tap(inputs, pixels, w + tap * w_step, depth, own_rows, next_panel, ahead_step))
+        epilogue.finish(work.result(), own_rows, first_row, column, width)
+
+
+@microkernel
+def matrix_tiles(
+    code: Code,
+    shape: TileShape,
+    transposed: bool,
+    *,
+    a: Words,
+    a_pitch: Int,
+    b: Words,
+    b_pitch: Int,
+    depth: Int,
+    ahead: Words,
+    ahead_step: Int,
+    tiles: Int,
+    c: Words,
+    c_pitch: Int,
+    accumulate: Int,
+) -> None:
+    """One panel of c = a @ b, or of a.T @ b, on padded scratch memory, where there are no edges to mind."""
+    next_panel = code.variable(ahead)
+    with code.loop(tiles * shape.rows, shape.rows) as top:
+        totals = Accumulators(code, shape, 0.0)
+        starts = [a + (top + row if transposed else (top + row) * a_pitch) for row in range(shape.rows)]
+        with code.loop(depth) as k:
+            totals.add_outer_product([start + (k * a_pitch if transposed else k) for start in starts], b + k * b_pitch)
+            _look_ahead(next_panel, ahead_step)
+        outputs = [c + (top + row) * c_pitch for row in range(shape.rows)]
+        with code.when(accumulate > 0):
+            totals.update(lambda total, row, at: total + (outputs[row] + at).load())
+        for output, values in zip(outputs, totals.values(), strict=True):
+            for vector, value in enumerate(values):
+                (output + vector * code.lanes).store(value)

@@ -1,0 +1,134 @@
+"""The kernels at each vector width, on awkward shapes, against the NumPy reference."""
+
+import numpy as np
+import pytest
+
+from pycaffe_lite.devices.cpu import CpuDevice, costs
+from pycaffe_lite.graph import functions as fn
+from pycaffe_lite.graph.ops import Window
+from pycaffe_lite.graph.view import channels_last
+from pycaffe_lite.simd.target import host
+from pycaffe_lite.simd.threads import set_threads
+from tests.plans import Bench
+
+
+@pytest.fixture(params=[(4, 32), (8, 16), (16, 32)], ids=["neon", "avx2", "avx512"])
+def device(request):
+    """LLVM splits or widens generic vectors, so any CPU can run every width's tiles and tails."""
+    lanes, registers = request.param
+    set_threads(lanes // 4 + 1)
+    yield CpuDevice(host()._replace(lanes=lanes, registers=registers))
+    set_threads(None)
+
+
+def square(kernel, stride=1, pad=0, dilation=1, axes=2):
+    return Window((kernel,) * axes, (stride,) * axes, (pad,) * axes, (dilation,) * axes)
+
+
+@pytest.mark.parametrize(
+    ("shape", "outputs", "window", "groups"),
+    [
+        ((3, 1, 13, 12), 20, square(5), 1),
+        ((2, 3, 17, 19), 33, square(7, 2, 3), 1),
+        ((5, 18, 9, 7), 50, square(3, 2, 1), 1),
+        ((2, 24, 8, 8), 16, square(1, 2), 1),
+        ((2, 12, 11, 9), 18, square(3, 1, 2, 2), 3),
+        ((3, 37, 10, 11), 37, square(3, 2, 1), 37),
+        ((2, 5, 6, 6), 10, square(3), 5),
+        ((1, 300), 70, Window(), 1),
+        ((130, 45), 121, Window(), 1),
+        ((2, 4, 5, 6, 7), 9, square(3, 2, 1, axes=3), 1),
+        ((40, 9, 30, 30), 8, square(2), 1),
+    ],
+)
+def test_direct_convolution_and_both_gradients(device, monkeypatch, shape, outputs, window, groups):
+    monkeypatch.setattr(costs, "winograd_side", lambda *_: None)
+    bench = Bench(device)
+    x, w = bench.random(*shape), bench.random(outputs, shape[1] // groups, *window.kernel)
+    bench.check(bench.with_gradients(fn.convolve(x, w, window, groups)))
+
+
+@pytest.mark.parametrize(
+    ("side", "taps", "pad", "groups"), [(2, 3, 0, 1), (4, 3, 1, 2), (6, 3, 2, 1), (2, 5, 2, 1), (4, 5, 0, 1)]
+)
+def test_winograd_and_both_gradients(device, monkeypatch, side, taps, pad, groups):
+    monkeypatch.setattr(costs, "winograd_side", lambda *_: side)
+    bench = Bench(device)
+    x, w = bench.random(7, 22, 17, 15), bench.random(50, 22 // groups, taps, taps)
+    bench.check(bench.with_gradients(fn.convolve(x, w, square(taps, 1, pad), groups)), tolerance=5e-5)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_convolutions(seed):
+    bench = Bench(CpuDevice(), seed)
+    pick = lambda low, high, count=None: bench.rng.integers(low, high + 1, count)  # noqa: E731
+    axes, groups = pick(1, 2), int(pick(1, 3))
+    window = Window(*(tuple(map(int, pick(low, high, axes))) for low, high in [(1, 4), (1, 3), (0, 3), (1, 2)]))
+    x = bench.random(pick(1, 4), groups * pick(1, 20), *pick(7, 14, axes))
+    w = bench.random(groups * pick(1, 20), x.shape[1] // groups, *window.kernel)
+    bench.check(bench.with_gradients(fn.convolve(x, w, window, groups)))
+
+
+@pytest.mark.parametrize(
+    ("window", "size"),
+    [(square(2, 2), (6, 5)), (square(3, 2, 1), (6, 5)), (square(3, 1, 1), (11, 9)), (square(2, 4), (4, 4))],
+)
+def test_max_pooling_with_ties_and_overhanging_windows(device, window, size):
+    bench = Bench(device)
+    x = bench.given(bench.rng.integers(-4, 2, (3, 21, 11, 9)))
+    bench.check(bench.with_gradients(fn.max_pool(x, window, size)))
+
+
+@pytest.mark.parametrize("shape", [(9, 20, 31, 17), (4, 3, 5, 5), (70, 1300), (2, 1, 90, 90)])
+def test_batch_norm_with_residual(device, shape):
+    bench = Bench(device)
+    x, shortcut = (bench.random(*shape, order=channels_last(len(shape))) for _ in range(2))
+    scale = bench.random(1, shape[1], *[1] * (len(shape) - 2))
+    mean, variance = fn.moments(x, [0, *range(2, len(shape))])
+    bench.check(bench.with_gradients(fn.relu((x - mean) * (1 / fn.sqrt(variance + 1e-5)) * scale + shortcut)))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_layouts_broadcasts_and_reductions(device, seed):
+    bench = Bench(device, seed)
+    shape = tuple(bench.rng.choice([1, 2, 7, 19, 40], 4))
+    x, y = (bench.random(*shape, order=tuple(bench.rng.permutation(4))) for _ in range(2))
+    z = x * y + bench.random(*np.where(bench.rng.random(4) < 0.5, 1, shape))
+    axes = np.flatnonzero(bench.rng.random(4) < 0.5).tolist()
+    bench.check([z, z.sum(axes), z.max(axes), (z * z).sum(), z.transpose((2, 0, 3, 1)).reshape((-1,))])
+
+
+def test_epilogue_writes_into_a_concatenation(device):
+    bench = Bench(device)
+    x, bias = bench.random(4, 19, 12, 12), bench.random(1, 22, 1, 1)
+    wide = fn.relu(fn.convolve(x, bench.random(22, 19, 3, 3), square(3, 1, 1)) + bias)
+    point = fn.convolve(x, bench.random(10, 19, 1, 1), square(1))
+    maxout = fn.maximum(point.narrow(1, 0, 5), point.narrow(1, 5, 5))
+    bench.check(bench.with_gradients(fn.concat([wide, maxout, x], 1)), tolerance=5e-5)
+
+
+def test_exp_and_log_are_accurate_to_the_ends(device):
+    bench = Bench(device)
+    x = np.array([*np.linspace(-87, 88.7, 1001), -200, 89, 0, np.inf, -np.inf, np.nan], np.float32)
+    y = np.array([*np.geomspace(2e-38, 3e38, 1001), 0.999999, 1, 0, -1, np.inf, np.nan], np.float32)
+    exp, log = bench.run([fn.exp(bench.given(x)), fn.log(bench.given(y))])
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(exp, np.exp(x), rtol=4e-7)
+        np.testing.assert_allclose(log, np.log(y), rtol=4e-7)
+
+
+def test_variance_survives_a_large_mean():
+    bench = Bench(CpuDevice())
+    x = bench.given(1e4 + bench.rng.standard_normal((64, 3, 40, 40)))
+    bench.check(list(fn.moments(x, [0, 2, 3])))
+
+
+def test_uniform_numbers_continue_from_pass_to_pass():
+    bench = Bench(CpuDevice())
+
+    def draw(passes, rows):
+        return bench.run([fn.uniform(bench.given(np.array([7, passes]).view(np.float32)), 2**63 + 5, (rows, 500))])[0]
+
+    both = draw(0, 200)
+    np.testing.assert_array_equal(both, np.concatenate([draw(0, 100), draw(1, 100)]))
+    assert np.histogram(both, 10, (0, 1))[0] == pytest.approx([both.size / 10] * 10, rel=0.04)
