@@ -2,8 +2,11 @@
 
 import importlib
 import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from pycaffe_lite.cli.logs import logging_to_stderr
 from pycaffe_lite.cli.parsing import UsageError, help_text, parse, table
@@ -72,10 +75,23 @@ def _dispatch(words: list[str]) -> int:
             from pycaffe_lite.simd.threads import set_threads
 
             set_threads(command.threads)
-        with logging_to_stderr():
+        with logging_to_stderr(), _unwinding_on_sigterm():
             return command.run() or 0
     except UsageError as error:
         raise UsageError(f"{error}\nSee: pycaffe-lite {name} --help") from error
+
+
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """Let a terminated command remove its temporary files."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _take_command_name(words: list[str]) -> str:

@@ -18,7 +18,7 @@ from pycaffe_lite.errors import CaffeError, did_you_mean
 _IGNORED_SWITCHES = ("logtostderr", "alsologtostderr", "colorlogtostderr", "log_prefix")
 _IGNORED_VALUES = ("log_dir", "minloglevel", "stderrthreshold", "logbufsecs", "max_log_size", "v", "vmodule")
 
-_PARSERS = {int: flags.IntegerParser, float: flags.FloatParser}
+_PARSERS: dict[type, Any] = {int: flags.IntegerParser, float: flags.FloatParser}
 
 
 class UsageError(CaffeError):
@@ -121,7 +121,7 @@ def parse(command: type[BaseCommand], words: Sequence[str]) -> BaseCommand:
             taken = max(len(rest) - owed, 1) if option.many else 1
             given[option.name], rest = option.convert(rest[:taken]), rest[taken:]
         elif not option.positional and values[option.name].present:
-            value = values[option.name].value
+            value: Any = values[option.name].value
             given[option.name] = value if option.kind is bool else option.convert(value)
     if rest:
         hint = f" Write a switch as --name={rest[0]}." if rest[0].lower() in ("true", "false") else ""

@@ -20,6 +20,7 @@ class Command(BaseCommand):
     model: str = flag("The net's prototxt.")
     outfile: str = flag("The picture to write.", "preview.png")
     phase: Literal["TRAIN", "TEST"] = flag("The phase whose data layer to draw.", "TRAIN")
+    stage: list[str] = flag("The net's stages, separated by commas.", [])
     layer: str | None = flag("The layer's name. Default: the first that reads images.", None)
     count: int = flag("How many records to show.", 16, minimum=1)
     variations: int = flag("How many random forms of each.", 6, minimum=1)
@@ -31,21 +32,13 @@ class Command(BaseCommand):
         from pycaffe_lite.formats.images import write_image
         from pycaffe_lite.formats.paths import resolve_paths
         from pycaffe_lite.formats.prototxt import read_net
+        from pycaffe_lite.net.wiring import select_layers
         from pycaffe_lite.proto import caffe_pb2
 
         net, phase = read_net(self.model), caffe_pb2.Phase.Value(self.phase)
         resolve_paths(net, Path(self.model).parent)
-        # Stages and levels are not looked at, so that --layer can reach a layer of any of them.
-        layers = [
-            layer
-            for layer in net.layer
-            if layer.type in IMAGE_FEED_TYPES
-            and any(
-                rule.phase == phase or not rule.HasField("phase")
-                for rule in layer.include or [caffe_pb2.NetStateRule()]
-            )
-            and caffe_pb2.NetStateRule(phase=phase) not in layer.exclude
-        ]
+        net.state.MergeFrom(caffe_pb2.NetState(phase=phase, stage=self.stage))
+        layers = [layer for layer in select_layers(net) if layer.type in IMAGE_FEED_TYPES]
         chosen = next((layer for layer in layers if self.layer in (None, layer.name)), None)
         if chosen is None:
             named = f" named '{self.layer}'" if self.layer else ""

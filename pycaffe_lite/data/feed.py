@@ -39,7 +39,7 @@ def open_feed(layer: caffe_pb2.LayerParameter, phase: int, seed: int) -> Feed:
         on_failure.callback(source.close)
         feed = ImageFeed(layer, source, _settings(layer), phase, seed)
         if layer.transform_param.debug_display:
-            path = re.sub(r"[^\w.-]", "_", f"{layer.name}_{caffe_pb2.Phase.Name(phase).lower()}_preview.png")  # type: ignore[arg-type]
+            path = re.sub(r"[^\w.-]", "_", f"{layer.name}_{caffe_pb2.Phase.Name(phase).lower()}_preview.png")
             write_image(path, contact_sheet(feed))
             log.info("debug_display: wrote a contact sheet to %s", path)
         on_failure.pop_all()

@@ -1,6 +1,7 @@
 """Packs image files into databases, checking every one."""
 
 import logging
+import os
 from collections import deque
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -23,6 +24,7 @@ from pycaffe_lite.formats.records import compact_value, datum_value, record_key
 log = logging.getLogger(__name__)
 
 _CHUNK = 64
+_BYTES_PER_WORKER = 8192
 _BAD_IMAGES_NAMED = 10
 
 
@@ -161,6 +163,10 @@ def _records(images: ImageList, form: CompactFormat | DatumFormat, workers: int)
         except CaffeError as error:
             return str(error)
 
+    # Small files decode so quickly that more threads would only queue for the interpreter's lock.
+    sample = [Path(images.path(index)) for index in range(0, len(images.names), len(images.names) // 16 + 1)]
+    typical = sum(path.stat().st_size for path in sample if os.path.isfile(path)) // len(sample)  # noqa: PTH113
+    workers = min(workers, 1 + typical // _BYTES_PER_WORKER)
     opencv()  # before the threads race to load it
     pending: deque[Future[list[_Record | str]]] = deque()
     with ThreadPoolExecutor(workers) as pool:

@@ -11,12 +11,14 @@ from pycaffe_lite.proto import caffe_pb2
 _Param = caffe_pb2.TransformationParameter
 
 
-def retouches(param: _Param) -> bool:
+def retouches(param: caffe_pb2.TransformationParameter) -> bool:
     """Say whether `retouch` would change anything."""
     return param.multiscale and (param.smooth_filtering or param.contrast_adjustment or param.jpeg_compression)
 
 
-def retouch(images: Sequence[np.ndarray], param: _Param, key: int, samples: np.ndarray) -> list[np.ndarray]:
+def retouch(
+    images: Sequence[np.ndarray], param: caffe_pb2.TransformationParameter, key: int, samples: np.ndarray
+) -> list[np.ndarray]:
     """Return the 8-bit images, some of them replaced by changed copies."""
     cv2, images = opencv(), list(images)
     numbers = uniform(random_key(key, "retouch"), samples, 8)

@@ -36,7 +36,7 @@ def check_settings(param: caffe_pb2.TransformationParameter) -> None:
             raise CaffeError(f"transform_param has both {first} and {second}. Keep one.")
     if bool(param.crop_h) != bool(param.crop_w):
         raise CaffeError("transform_param has only one of crop_h and crop_w. Give both, or crop_size.")
-    if unsupported := [name for name in _DETECTION_FIELDS if param.HasField(name)]:  # type: ignore[arg-type]
+    if unsupported := [name for name in _DETECTION_FIELDS if param.HasField(name)]:
         raise CaffeError(f"SSD's {unsupported[0]} is not supported. To resize, use resize: true with crop_size.")
     if not all(map(math.isfinite, [param.scale, param.warp_fillval, param.pad_value, *param.mean_value])):
         raise CaffeError("transform_param has a scale, mean or fill value that is not a finite number. Correct it.")

@@ -28,7 +28,7 @@ class Warp:
     frame: a square of side 1 around the origin.
     """
 
-    def __init__(self, param: _Param, size: tuple[int, int], key: int) -> None:
+    def __init__(self, param: caffe_pb2.TransformationParameter, size: tuple[int, int], key: int) -> None:
         self._param = motion = param if param.multiscale else _STILL
         self._keep_aspect_ratio = param.keep_aspect_ratio
         self._size = np.array(size[::-1])[:, None]

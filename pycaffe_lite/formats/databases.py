@@ -171,7 +171,7 @@ class _Lmdb(Database):
         status = (path / _LMDB_FILE).stat()
         identity = status.st_dev, status.st_ino
         with self._reporting(lmdb.Error):
-            self._environment = self._environments.get(identity)
+            self._environment: Any = self._environments.get(identity)
             if self._environment is None:
                 self._environment = lmdb.open(os.fspath(path), readonly=True, lock=False, create=False)
                 self._environments[identity] = self._environment
@@ -204,11 +204,15 @@ class _LevelDb(Database):
         self._source = path.resolve()
         self._views: dict[int, _PrivateView] = {}
         # The raw iterator, because the other takes a damaged last block for the end of the data.
-        with self._reporting(plyvel.Error), self._handle().raw_iterator(verify_checksums=True, fill_cache=False) as at:
-            at.seek_to_first()
-            while at.valid():
-                self.keys.append(at.key())
-                at.next()
+        with self._reporting(plyvel.Error):
+            at = self._handle().raw_iterator(verify_checksums=True, fill_cache=False)
+            try:
+                at.seek_to_first()
+                while at.valid():
+                    self.keys.append(at.key())
+                    at.next()
+            finally:
+                del at  # plyvel complains if a traceback keeps an iterator until its database is collected
 
     def values(self, positions: Sequence[int]) -> list[bytes]:
         with self._reporting(self._plyvel.Error):

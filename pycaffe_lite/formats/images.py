@@ -144,7 +144,7 @@ def _png_transparency(content: bytes) -> int:
 def _decode_and_flatten(content: bytes, mode: int) -> np.ndarray | None:
     """Decode an image that may be deep or transparent, both of which OpenCV's usual modes drop."""
     cv2 = opencv()
-    image, kinds, metadata = cv2.imdecodeWithMetadata(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
+    image, kinds, metadata = cv2.imdecodeWithMetadata(np.frombuffer(content, np.uint8), flags=cv2.IMREAD_UNCHANGED)
     if image is None:
         return None
     image = with_channels(image, None)

@@ -1,9 +1,11 @@
 """List files: an image and its label on each line, as people, Windows and spreadsheets write them."""
 
 import csv
+import functools
 import logging
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +29,7 @@ _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 _SEVERAL_LABELS = re.compile(rf"""^["']?{_NUMBER.pattern}["']?{_GAP}|^[^"].*[\t,;|]|^".*"{_GAP}""")
 _PADDING = " \t,;|\xa0\ufeff\x1a"
 _MAX_HEADING_ROWS = 5
+_NAME_COLUMNS = ("image", "img", "id", "image_id", "file", "filename")
 
 
 @dataclass(frozen=True)
@@ -86,12 +89,9 @@ def read_image_list(path: StrPath, root: StrPath = "", class_names: Sequence[str
 
 
 def read_class_names(path: StrPath) -> list[str]:
-    """Read class names, one on each line, or from the header of a sample submission, after its first column."""
+    """Read class names, one on each line, or from the header of a sample submission."""
     lines = [text for _, text in read_lines(path, "class")]
-    separator = max(",;\t", key=lines[0].count) if lines else ","
-    rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
-    is_submission = rows and len(rows[0]) > 2 and all(_NUMBER.match(row[-1]) for row in rows[1:2])
-    names = rows[0][1:] if is_submission else [_unquote(line) for line in lines]
+    names = _submission_classes(lines[: _MAX_HEADING_ROWS + 2]) or [_unquote(line) for line in lines]
     if not names:
         raise CaffeError(f"{path} names no classes. Write one on each line, or give a sample submission.")
     if len(set(names)) < len(names):
@@ -101,15 +101,36 @@ def read_class_names(path: StrPath) -> list[str]:
 
 def number_classes(places: dict[str, str], class_names: list[str] | None) -> tuple[dict[str, int], list[str]]:
     """Number the classes in `places`, which says where each was met. Return the numbers and the class table."""
+    composed = functools.partial(unicodedata.normalize, "NFC")  # macOS spells accents in folder names differently
     if class_names is None:
         by_value = all(name.isdecimal() for name in places)
-        class_names = sorted(places, key=lambda name: (int(name) if by_value else 0, name))
-    numbers = {name: number for number, name in enumerate(class_names)}
+        class_names = sorted(set(map(composed, places)), key=lambda name: (int(name) if by_value else 0, name))
+        plain: dict[str, str] = {}
+        for name in class_names:
+            if (twin := plain.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)) != name:
+                log.warning("'%s' and '%s' are taken as two classes. If they are one, spell them alike.", twin, name)
+    known = {composed(name): number for number, name in enumerate(class_names)}
     for name, place in places.items():
-        if name not in numbers:
+        if composed(name) not in known:
             hint = did_you_mean(name, class_names) or " Add it to them."
             raise CaffeError(f"{place}: '{name}' is not among the {len(class_names)} given classes.{hint}")
-    return numbers, class_names
+    return {name: known[composed(name)] for name in places}, class_names
+
+
+def _submission_classes(lines: list[str]) -> list[str]:
+    """Return the class columns of the table's header, or nothing if the lines are not such a table."""
+    separator = max(",;\t", key="".join(lines).count)
+    rows = [
+        [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+        for line in lines
+    ]
+    for row, below in zip(rows, [*rows[1:], None], strict=False):
+        name_columns = [cell for cell in row if cell.lower() in _NAME_COLUMNS]
+        heads_numbers = len(rows) == 1 if below is None else len(below) == len(row) and _NUMBER.match(below[-1])
+        if len(row) > 2 and (name_columns or heads_numbers):
+            row.remove((name_columns or row)[0])
+            return row
+    return []
 
 
 def _join(root: str, name: str) -> str:
@@ -141,7 +162,8 @@ def _split_by_looking(text: str, root: str) -> tuple[str, str]:
 def _without_headings(rows: list[_Row], root: str, path: StrPath) -> list[_Row]:
     """Drop a title and a header: first rows that name no file and do not look like the rows below."""
     for count, row in enumerate(rows[: _MAX_HEADING_ROWS + 1]):
-        looks_like_data = _NUMBER.fullmatch(row.label) and not _IMAGE_ROW.fullmatch(rows[-1].name)
+        shares_label = row.label and any(other.label == row.label for other in rows[count + 1 : count + 1000])
+        looks_like_data = shares_label or (_NUMBER.fullmatch(row.label) and not _IMAGE_ROW.fullmatch(rows[-1].name))
         if looks_like_data or _IMAGE_ROW.fullmatch(row.name) or os.path.isfile(_join(root, row.name)):  # noqa: PTH113
             if count:
                 log.info("%s: the images start at line %d; what is above is taken as a heading.", path, row.line)

@@ -1,5 +1,6 @@
 import logging
 import re
+import signal
 import subprocess
 import sys
 import types
@@ -107,6 +108,11 @@ def test_failures_are_one_line(run, capsys, error, status, message):
 
     assert run(fail) == status
     assert capsys.readouterr().err == f"Error: {message}\n"
+
+
+def test_sigterm_unwinds(run):
+    with pytest.raises(SystemExit, match="143"):
+        run(lambda: signal.raise_signal(signal.SIGTERM))
 
 
 def test_log_lines_have_the_glog_prefix(run, capsys):

@@ -49,6 +49,12 @@ def test_words_as_labels_give_a_class_table(read):
     assert read("1.jpg cat\n2.jpg 7\n", ["7", "dog", "cat"]).labels == [2, 0]
 
 
+def test_spellings_of_one_class(read, caplog):
+    assert read("1.jpg caf\u00e9\n2.jpg cafe\u0301\n").labels == [0, 0]
+    assert read("1.jpg Cat\n2.jpg cat\n").labels == [0, 1]
+    assert "'Cat' and 'cat' are taken as two classes" in caplog.text
+
+
 def test_names_without_a_suffix(read, tmp_path):
     (tmp_path / "scan 1").touch()
     images = read("name label\nscan 1 5\nscan2 6\n")
@@ -93,7 +99,16 @@ def test_missing_list(tmp_path):
         read_image_list(tmp_path / "nothing.txt")
 
 
-@pytest.mark.parametrize("content", ["dog\r\ncat\r\n", "image,dog,cat", '"image";"dog";"cat"\n1.jpg;0,5;0,5\n'])
+@pytest.mark.parametrize(
+    "content",
+    [
+        "dog\r\ncat\r\n",
+        "image,dog,cat",
+        "sep=;\nMy title\ndog;cat;Image\n",
+        "key,dog,cat\n1,0,1",
+        '"image";"dog";"cat"\n1.jpg;0,5;0,5\n',
+    ],
+)
 def test_class_files(tmp_path, content):
     (tmp_path / "classes").write_bytes(content.encode())
     assert read_class_names(tmp_path / "classes") == ["dog", "cat"]
