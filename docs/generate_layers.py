@@ -83,9 +83,10 @@ def page() -> str:
 
 
 def section(layer: type[BaseLayer], aliases: list[str], shared: list[str]) -> list[str]:
-    facts = [f"Takes {describe_count(*layer.bottoms)} bottom(s) and {describe_count(*layer.tops)} top(s)."]
+    facts = [f"Bottoms: {describe_count(*layer.bottoms)}. Tops: {describe_count(*layer.tops)}."]
     facts += [f"Also called `{alias}`." for alias in aliases]
-    facts += [f"Reads {link(block)}." for block in layer.options if block in shared]
+    if links := [link(block) for block in layer.options if block in shared]:
+        facts.append(f"Options: {', '.join(links)}.")
     tables = [options(BLOCKS[block].message_type, f"`{block}`") for block in layer.options if block not in shared]
     words = inspect.getdoc(layer) or ""
     return [f"### {layer.__name__}", words, " ".join(facts), *tables]
@@ -103,7 +104,9 @@ def kind(field: Any) -> str:
     elif field.message_type is caffe_pb2.FillerParameter.DESCRIPTOR:
         name = "[filler](#fillers)"
     elif field.message_type:
-        name = "{ " + ", ".join(f"`{inner.name}`" for inner in field.message_type.fields) + " }"
+        name = (
+            "{ " + ", ".join(f"`{inner.name}` {default(inner)}".strip() for inner in field.message_type.fields) + " }"
+        )
     else:
         name = {field.TYPE_BOOL: "bool", field.TYPE_FLOAT: "float", field.TYPE_STRING: "string"}.get(field.type, "int")
     return f"{name}, repeated" if field.is_repeated else name

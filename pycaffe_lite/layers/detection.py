@@ -43,7 +43,7 @@ class PriorBox(GraphLayer):
         side, step = np.array(per_side(options, "img", "img_size")), np.array(per_side(options, "step", "step"))
         side = side if side.all() else np.array(image_size(image.shape))
         step = step if step.all() else side / cells
-        centres = (np.moveaxis(np.indices(cells), 0, -1)[:, :, None] + options.offset) * step
+        centres = (np.moveaxis(np.indices(cells.tolist()), 0, -1)[:, :, None] + options.offset) * step
         corners = np.concatenate([((centres + sign * sizes / 2) / side)[..., ::-1] for sign in (-1, 1)], axis=-1)
         corners = corners.clip(0, 1) if options.clip else corners
         return fn.table(np.stack([corners, np.broadcast_to(variance, corners.shape)]).reshape(1, 2, -1))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from math import ceil, isfinite, prod, sqrt
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from pycaffe_lite.layers.base import Filler, Weight
 from pycaffe_lite.layers.shapes import checked_shape, require
 from pycaffe_lite.proto import caffe_pb2
 
-Options = caffe_pb2.FillerParameter
+Options: TypeAlias = caffe_pb2.FillerParameter
 
 
 def constant(options: Options, shape: Shape, rng: np.random.Generator) -> np.ndarray:

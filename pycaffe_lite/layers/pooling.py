@@ -1,6 +1,7 @@
 """Pooling over windows and over pyramids."""
 
 from math import ceil, floor, prod
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from pycaffe_lite.layers.registry import register
 from pycaffe_lite.layers.shapes import checked_shape, image_size, per_side, positive, require, rows
 from pycaffe_lite.proto import caffe_pb2
 
-Options = caffe_pb2.PoolingParameter
+Options: TypeAlias = caffe_pb2.PoolingParameter
 
 
 @register()

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,7 +33,8 @@ class Input(HostLayer):
 class FeedLayer(HostLayer):
     """Reads batches from files. What a pass holds depends only on how many came before it."""
 
-    bottoms, tops = (0, 0), (1, 2)
+    bottoms = (0, 0)
+    tops: ClassVar[tuple[int, int | None]] = (1, 2)
     stride = 1  # Passes from one read to the next, so that the right batches are prepared ahead.
     _prefetcher: Prefetcher | None = None
 

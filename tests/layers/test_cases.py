@@ -1,4 +1,4 @@
-"""Every row of the table: against an independent answer, against finite differences, and on the device."""
+"""Every row of the table, in float64: against an independent answer, and against finite differences."""
 
 from math import prod
 
