@@ -22,6 +22,8 @@ from harness import report
 from harness.contender import ENGINES, OURS, Contender, Settings, race
 from harness.options import CORES, add_timing_options, find_workloads, make_parser
 from harness.workload import Workload
+from pycaffe_lite.devices.selection import gpu_obstacle
+from pycaffe_lite.formats.atomic import write_bytes
 
 TRAINING_PEERS = ["torch", "torch-nhwc", "compile", "caffe"]  # on a CPU, torch.compile goes channels last by itself
 INFERENCE_PEERS = ["onnxruntime", "openvino", "mnn", "caffe"]
@@ -43,6 +45,8 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if "caffe" in (options.engines or []) and not options.caffe:
         parser.error("real Caffe is not on the PATH: give --caffe")
+    if options.gpu and OURS in (options.engines or [OURS]) and (obstacle := gpu_obstacle()):
+        parser.error(obstacle)  # or ours would quietly be timed on the CPU
     return options
 
 
@@ -122,7 +126,7 @@ def main() -> int:
     results = {"setup": describe(options, rows), "rows": rows}
     print(f"{results['setup']}\n\n{report.markdown(rows)}")
     if options.json:
-        options.json.write_text(json.dumps(results, indent=1) + "\n")
+        write_bytes(options.json, f"{json.dumps(results, indent=1)}\n".encode())
     # Real Caffe lacks other forks' layers, so its failures are only noted.
     return any(record["error"] for row in rows for engine, record in row["engines"].items() if engine != "caffe")
 

@@ -1,15 +1,15 @@
 """The command-line options that the scripts share."""
 
 import argparse
-import os
 import sys
 from pathlib import Path
 
 from harness.workload import HARNESS, Workload
 from pycaffe_lite.errors import CaffeError
+from pycaffe_lite.simd.threads import available_cores
 
 FOLDERS = [HARNESS.parents[2] / "shared" / "workloads", HARNESS.parent / "workloads"]
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = available_cores()
 
 
 def make_parser(description: str | None, only: list[str] | None = None) -> argparse.ArgumentParser:
