@@ -21,12 +21,17 @@ class BatchNorm(GraphLayer):
 
     It uses the stored statistics if `use_global_stats` is true, as it is by default in TEST; otherwise it uses those of
     the batch, and adds them to the store. Blobs, never learnt: the sum of means, the sum of variances, and the weight
-    by which both are divided.
+    by which both are divided. NVIDIA Caffe's form, with `scale_bias` or a filler, is refused.
     """
 
     options = ("batch_norm_param",)
 
     def declare(self, *bottoms: Shape) -> list[Weight]:
+        options = self.spec.batch_norm_param
+        require(
+            not (options.scale_bias or options.HasField("scale_filler") or options.HasField("bias_filler")),
+            "this is NVIDIA Caffe's five-blob BatchNorm, which is not supported. Split it into BatchNorm and Scale.",
+        )
         return [zeros(shape, learnable=False) for shape in [_channels(bottoms[0])] * 2 + [(1,)]]
 
     def forward(self, net: Context, x: Tensor) -> Tensor:

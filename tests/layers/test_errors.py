@@ -16,6 +16,7 @@ from tests.layers.harness import Run
 REFUSALS = [
     (Case("Accuracy", "top_k: 6", [FLAT, np.zeros(4)]), "only 5 classes"),
     (Case("ArgMax", "top_k: 6", [FLAT]), "only 5 values"),
+    (Case("BatchNorm", "scale_bias: true", [X]), "NVIDIA"),
     (Case("BatchReindex", "", [FLAT, np.array([0, 4])]), "index 4, not a whole number from 0 to 3"),
     (Case("Clip", "min: 1", [X]), "needs a min and a max"),
     (Case("Concat", "", [X, (2, 3, 4, 6)]), "(2, 3, 4, 5), (2, 3, 4, 6)"),
