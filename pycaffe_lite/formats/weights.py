@@ -60,10 +60,12 @@ def check_serialisable(total_floats: int) -> None:
         )
 
 
-def write_weights(path: StrPath, net_name: str, layers: Layers, diffs: Diffs | None = None) -> None:
+def write_weights(
+    path: StrPath, net_name: str, layers: Layers, diffs: Diffs | None = None, as_hdf5: bool = False
+) -> None:
     """Write each layer's definition and blobs, and the gradients in `diffs` by layer name. A .h5 name gives HDF5."""
     layers, diffs = list(layers), diffs or {}
-    if hdf5.wants_hdf5(path):
+    if as_hdf5 or hdf5.wants_hdf5(path):
         _write_hdf5(path, layers, diffs)
         return
     stored = [*(arrays for _, arrays in layers), *diffs.values()]
