@@ -52,16 +52,16 @@ def load(target: Target, description: str, build: Callable[[str], llvm.ModuleRef
     with _lock:
         engine = _engine()
         if not engine.get_function_address(name):
-            code = _read(_folder() / name)
+            code = read(_folder() / name)
             if code is None:
                 code = machine(target.cpu, target.features).emit_object(build(name))
-                _write(_folder() / name, code)
+                write(_folder() / name, code)
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
         return int(engine.get_function_address(name))
 
 
-def _read(path: Path) -> bytes | None:
+def read(path: Path) -> bytes | None:
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
         if hashlib.sha256(stored[32:]).digest() == stored[:32]:
@@ -69,7 +69,7 @@ def _read(path: Path) -> bytes | None:
     return None
 
 
-def _write(path: Path, code: bytes) -> None:
+def write(path: Path, code: bytes) -> None:
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(uuid.uuid4().hex)
