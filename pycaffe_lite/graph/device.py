@@ -28,6 +28,8 @@ class Device(ABC):
     name: str
     # Whether an epilogue is free. If so, sums are kept out of the element-wise pass that follows a primitive.
     fuses_epilogues: bool
+    # How many later calls may run beside a call. Its temporary buffers are not used again until they have passed.
+    overlapping_calls = 0
 
     @abstractmethod
     def allocate(self, size: int) -> Any:

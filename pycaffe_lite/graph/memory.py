@@ -10,8 +10,11 @@ from pycaffe_lite.graph.view import Buffer
 _ALIGNMENT = 64  # Words. A gap of one more keeps equal-sized buffers off the same cache sets.
 
 
-def pack(calls: Sequence[Call], lasting: Collection[Buffer]) -> tuple[dict[Buffer, int], int]:
-    """Return the offset of each buffer that has no storage, and the arena's size. `lasting` ones never share."""
+def pack(calls: Sequence[Call], lasting: Collection[Buffer], linger: int = 0) -> tuple[dict[Buffer, int], int]:
+    """Return the offset of each buffer that has no storage, and the arena's size. `lasting` ones never share.
+
+    A buffer keeps its memory for `linger` calls after its last use.
+    """
     last_use = {b: i for i, call in enumerate(calls) for b in (*call.reads, *call.writes) if b.storage is None}
     ending: defaultdict[int, list[Buffer]] = defaultdict(list)
     offsets: dict[Buffer, int] = {}
@@ -37,7 +40,7 @@ def pack(calls: Sequence[Call], lasting: Collection[Buffer]) -> tuple[dict[Buffe
                     offsets[buffer] = end
                 insort(taken, extent(buffer))
                 size = max(size, extent(buffer)[1])
-                ending[last_use[buffer]].append(buffer)
+                ending[last_use[buffer] + linger].append(buffer)
         for buffer in ending.pop(index, ()):
             taken.remove(extent(buffer))
     return offsets, size
