@@ -14,6 +14,10 @@ from pycaffe_lite.errors import CaffeError, did_you_mean
 
 # Each name is a module of this package, imported only when it is asked for. See command.py.
 COMMANDS = {
+    "train": "Train a net, or resume or fine-tune one.",
+    "test": "Score trained weights on a net's own data.",
+    "time": "Time a net's passes, layer by layer.",
+    "predict": "Predict for images, with test-time augmentation and ensembles.",
     "convert_imageset": "Pack images into a database of Datums, for Data layers.",
     "convert_imageset_compact": "Pack image files as they are, for COMPACT_DATA layers.",
     "compute_image_mean": "Write the mean image of a database.",

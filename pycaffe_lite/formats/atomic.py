@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -20,7 +20,7 @@ def atomic_path(final: StrPath) -> Iterator[Path]:
     libraries choose a format by that. Missing folders are created. A file replaces an older file, but a directory
     never replaces one that holds something.
     """
-    with _reporting(final):
+    with reporting(final):
         target = Path(final)
         if target.is_char_device() or target.is_fifo():  # /dev/null or a pipe: a rename would destroy it
             yield target
@@ -48,14 +48,26 @@ def write_bytes(path: StrPath, content: bytes) -> None:
 
 def check_writable(folder: StrPath) -> None:
     """Create `folder` and prove that it takes a file, before the work whose result goes there."""
-    with _reporting(folder):
+    with reporting(folder):
         Path(folder).mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
             probe.write(b"\0")
 
 
+def check_output(path: StrPath, inputs: Iterable[StrPath | None] = ()) -> None:
+    """Before long work: prove that a file can be written at `path`, and that it would replace none of `inputs`."""
+    target = Path(path)
+    if target.is_dir():
+        raise CaffeError(f"Cannot write {path}: it is a folder. Name a file.")
+    if target.is_file() and any(other and Path(other).exists() and target.samefile(other) for other in inputs):
+        raise CaffeError(f"{path} is also an input, and was left as it is. Choose another name for the output.")
+    if target.is_file() or not target.exists():
+        check_writable(target.parent)
+
+
 @contextmanager
-def _reporting(path: StrPath) -> Iterator[None]:
+def reporting(path: StrPath) -> Iterator[None]:
+    """Turn a failure to write into an error that names `path`."""
     try:
         yield
     except OSError as error:

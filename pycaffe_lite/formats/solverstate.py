@@ -15,13 +15,13 @@ from pycaffe_lite.formats.weights import check_serialisable
 from pycaffe_lite.proto import caffe_pb2
 
 FORMAT_VERSION = 1
-_OPTIONAL_FIELDS = ("solver_type", "random_seed", "train_draw")
+_OPTIONAL_FIELDS = ("solver_type", "random_seed", "train_draw", "best_score")
 _HDF5_EXTRAS = "pycaffe_lite"  # a dataset of bytes: the SolverState message without its history
 
 
 @dataclass
 class SolverState:
-    """A solver at one iteration. The last four fields are absent from Caffe's own files."""
+    """A solver at one iteration. The last five fields are absent from Caffe's own files."""
 
     iteration: int
     learned_net: str
@@ -31,6 +31,7 @@ class SolverState:
     random_seed: int | None = None
     train_draw: int | None = None
     recent_losses: list[float] = field(default_factory=list)
+    best_score: float | None = None
 
 
 def read_solverstate(path: StrPath) -> SolverState:

@@ -79,9 +79,11 @@ class Engine:
         self._origins = feeds.trace_rows(nodes, self.reshape(set_up=True))
         self.parameters.place()
         mark_gradient_flow(nodes, forced)
+        self.generation = 0  # Moves when parameters are replaced.
         self.forget_plans()
 
     def forget_plans(self) -> None:
+        self.generation += 1
         self._routes: dict[tuple[int, int], Route] = {}
         self._segments: dict[tuple[int, int], Segment] = {}
         self.whole = self.route(0, len(self.nodes) - 1)

@@ -24,10 +24,12 @@ from pycaffe_lite.graph.device import Device
 from pycaffe_lite.layers.base import BaseLayer, HostLayer
 from pycaffe_lite.layers.registry import create_layers
 from pycaffe_lite.layers.sources import FeedLayer, Input, MemoryData
+from pycaffe_lite.net.arena import Slot
 from pycaffe_lite.net.batches import run_in_batches
 from pycaffe_lite.net.blob import Blob, Side
 from pycaffe_lite.net.draws import new_seed
 from pycaffe_lite.net.engine import Engine
+from pycaffe_lite.net.parameters import Parameter
 from pycaffe_lite.net.wiring import select_layers, wire
 from pycaffe_lite.proto import caffe_pb2
 
@@ -215,13 +217,12 @@ class Net:
     def clear_param_diffs(self) -> None:
         self.engine.parameters.diffs.clear()
 
-    def share_with(self, other: Net) -> None:
-        """Use the other net's own weights, for each layer of the same name."""
+    def share_with(self, other: Net, stand_ins: Mapping[Parameter, Slot] | None = None) -> None:
+        """Use the other net's own weights, or their `stand_ins`, for each layer of the same name."""
         if other.device is not self.device:
             raise CaffeError("Nets on different devices cannot share weights. Use save() and copy_from().")
-        slots = {name: [blob.parameter.value for blob in blobs] for name, blobs in other.params.items()}
-        self.engine.parameters.share(slots)
-        self.engine.forget_plans()
+        if self.engine.parameters.share(other.engine.parameters.slots(stand_ins)):
+            self.engine.forget_plans()
 
     def copy_from(self, *weights: Weights, strict: bool = False) -> None:
         """Load the layers whose names match, from each file in turn. With `strict`, every layer must get weights."""
@@ -241,14 +242,20 @@ class Net:
                 raise CaffeError(f"{self.source}: {lacking}, and would run on random ones. Check the layers' names.")
             logger.warning("%s, and will keep the present ones.", lacking)
 
-    def read_weights(self) -> dict[str, list[np.ndarray]]:
-        """A copy of each layer's parameters."""
-        return {name: [blob.read() for blob in blobs] for name, blobs in self.params.items()}
+    def read_weights(self, stand_ins: Mapping[Parameter, Slot] | None = None) -> dict[str, list[np.ndarray]]:
+        """A copy of each layer's parameters, or of their `stand_ins`."""
+        slots = self.engine.parameters.slots(stand_ins)
+        return {
+            name: [slot.read().reshape(blob.shape) for slot, blob in zip(slots[name], blobs, strict=True)]
+            for name, blobs in self.params.items()
+        }
 
-    def save(self, path: StrPath, write_diff: bool = False) -> None:
+    def read_diffs(self) -> dict[str, list[np.ndarray]]:
+        return self.read_weights({parameter: parameter.diff for parameter in self.engine.parameters.unique})
+
+    def save(self, path: StrPath) -> None:
         """Write a .caffemodel, or HDF5 if the name ends in .h5."""
-        diffs = {name: [blob.diff.copy() for blob in blobs] for name, blobs in self.params.items() if write_diff}
-        self.save_weights(path, self.read_weights(), diffs)
+        self.save_weights(path, self.read_weights())
 
     def save_weights(self, path: StrPath, weights: Mapping[str, list[np.ndarray]], diffs: Any = None) -> None:
         """Write the net's layers with other values for their parameters."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from math import prod
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,11 @@ class Parameter:
     @property
     def decay_mult(self) -> float:
         return self.multipliers.get("decay_mult", 1.0)
+
+    @property
+    def treatment(self) -> tuple[float, float, bool]:
+        """Parameters that agree in this are updated alike."""
+        return self.lr_mult, self.decay_mult, self.learnable
 
     def takes_gradient(self, forced: bool) -> bool:
         return self.learnable and (forced or self.lr_mult != 0)
@@ -132,7 +138,7 @@ class Parameters:
                     raise CaffeError(f"the shared param '{options.name}' has two values of {field}. Keep one.")
 
     def place(self) -> None:
-        self.in_memory = sorted(self.unique, key=lambda parameter: (parameter.lr_mult, parameter.decay_mult))
+        self.in_memory = sorted(self.unique, key=attrgetter("treatment"))
         self.values = Arena(self.device, [parameter.value for parameter in self.in_memory])
         self.diffs = Arena(self.device, [parameter.diff for parameter in self.in_memory])
 
@@ -148,9 +154,19 @@ class Parameters:
             blob.parameter.value.write(values)
         return weights.keys() & self.by_layer.keys()
 
-    def share(self, slots: Mapping[str, Sequence[Slot]]) -> None:
-        for blob, slot in self._pairs(slots, "the other net"):
+    def slots(self, stand_ins: Mapping[Parameter, Slot] | None = None) -> dict[str, list[Slot]]:
+        """Where each layer's values are."""
+        return {
+            name: [stand_ins[blob.parameter] if stand_ins else blob.parameter.value for blob in blobs]
+            for name, blobs in self.by_layer.items()
+        }
+
+    def share(self, slots: Mapping[str, Sequence[Slot]]) -> bool:
+        """Use these slots for the layers whose names match, and say whether any is new."""
+        new = [(blob, slot) for blob, slot in self._pairs(slots, "the other net") if blob.parameter.value is not slot]
+        for blob, slot in new:
             blob.parameter.value = slot
+        return bool(new)
 
     def without_weights(self, loaded: Iterable[str]) -> list[str]:
         """The layers that hold a parameter which none of the `loaded` layers has."""

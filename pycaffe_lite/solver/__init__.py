@@ -1,0 +1,1 @@
+"""Training: update rules, rates, tests and snapshots."""

@@ -1,0 +1,123 @@
+"""One update of every parameter, as a single program."""
+
+from collections.abc import Callable, Iterator
+from functools import reduce
+from math import prod
+from operator import add, attrgetter
+
+import numpy as np
+
+from pycaffe_lite.graph import functions as fn
+from pycaffe_lite.graph.plan import Plan
+from pycaffe_lite.graph.tensor import Tensor
+from pycaffe_lite.graph.view import View
+from pycaffe_lite.net.arena import Arena, Slot
+from pycaffe_lite.net.engine import Engine
+from pycaffe_lite.net.parameters import Parameter
+from pycaffe_lite.net.program import Port
+from pycaffe_lite.proto import caffe_pb2
+from pycaffe_lite.solver.rules import RULES
+
+Constraint = Callable[[Tensor], Tensor]
+Run = list[Parameter]  # Neighbours in memory that are updated alike.
+
+# These are built into the program. The rate is not, since it changes at every step.
+_settings = attrgetter(
+    "momentum", "momentum2", "rms_decay", "delta", "weight_decay", "regularization_type", "clip_gradients", "iter_size"
+)
+
+
+class Updater:
+    def __init__(self, engine: Engine, options: caffe_pb2.SolverParameter) -> None:
+        self._engine, self._options = engine, options
+        self.rule = RULES[options.type]
+        self.history = [engine.parameters.new_slots() for _ in self.rule.history]
+        self.averages = engine.parameters.new_slots() if options.average_decay else {}
+        for parameter, slot in self.averages.items():
+            slot.initial = parameter.value.read
+        self._constraints: dict[Parameter, list[Constraint]] = {}
+        self._built_for: object = None
+
+    def constrain(self, parameter: Parameter, constraint: Constraint) -> None:
+        self._constraints.setdefault(parameter, []).append(constraint)
+        self._built_for = None
+
+    def restart_averages(self) -> None:
+        for parameter, slot in self.averages.items():
+            slot.write(parameter.value.read())
+
+    def update(self, rate: float, iteration: int) -> None:
+        """Leave the step in each diff, and subtract it from the weights."""
+        options = self._options
+        if (key := (_settings(options), self._engine.generation)) != self._built_for:
+            self._build()
+            self._built_for = key
+        numbers = self._multipliers * (rate * self.rule.rate_factor(options, iteration))
+        # The average's memory is short at first, so that it soon forgets the random start.
+        numbers[-1] = 1 - min(options.average_decay, (1 + iteration) / (10 + iteration))
+        self._numbers.put(numbers)
+        for arena in self._arenas:
+            arena.take_edits()
+            arena.before_write()
+        for phase in range(self._phases):
+            self._plan.run(phase)
+        for arena in self._arenas:
+            arena.wrote()
+
+    def _build(self) -> None:
+        engine, options = self._engine, self._options
+        trained = [parameter for parameter in engine.parameters.in_memory if parameter.takes_gradient(engine.forced)]
+        runs = list(self._runs(trained))
+        self._multipliers = np.array([*(run[0].lr_mult for run in runs), 0.0])
+        self._numbers = Port(engine.device, engine.device.new_view(self._multipliers.shape))
+        numbers = [fn.source(self._numbers.view.narrow(0, index, 1)) for index in range(len(runs) + 1)]
+        self._arenas: set[Arena] = set()
+
+        diffs = [self._source([parameter.diff for parameter in run]) for run in runs]
+        scale: Tensor | float = 1 / options.iter_size
+        if options.clip_gradients >= 0 and diffs:
+            norm = fn.sqrt(reduce(add, ((diff * diff).sum() for diff in diffs)))
+            scale = fn.where(norm > options.clip_gradients, options.clip_gradients / norm, 1) * scale
+        phases = [[self._step(run, diff, scale, rate) for run, diff, rate in zip(runs, diffs, numbers, strict=False)]]
+        if self.averages:
+            everything = self._runs(engine.parameters.in_memory)
+            phases.append([self._average(run, numbers[-1]) for run in everything])
+        self._plan, self._phases = Plan(engine.device, phases), len(phases)
+
+    def _step(self, run: Run, diff: Tensor, scale: Tensor | float, rate: Tensor) -> Tensor:
+        options, first = self._options, run[0]
+        weights = self._source([parameter.value for parameter in run])
+        history = [self._source([slots[parameter] for parameter in run]) for slots in self.history]
+        gradient = diff * scale
+        if decay := options.weight_decay * first.decay_mult:
+            gradient += (weights if options.regularization_type == "L2" else (weights > 0) - (weights < 0)) * decay
+        step, new_history = self.rule.step(options, gradient, rate, *history)
+        updated = weights - step
+        for constraint in self._constraints.get(first, ()):
+            updated = constraint(updated.reshape(first.value.shape)).reshape(weights.shape)
+        return fn.assign({weights: updated, diff: step, **dict(zip(history, new_history, strict=True))})
+
+    def _average(self, run: Run, share: Tensor) -> Tensor:
+        weights = self._source([parameter.value for parameter in run])
+        average = self._source([self.averages[parameter] for parameter in run])
+        return fn.assign({average: average + (weights - average) * share})
+
+    def _runs(self, parameters: list[Parameter]) -> Iterator[Run]:
+        own, run, kind = self._engine.parameters.values, [], None
+        for parameter in parameters:
+            stands_alone = parameter in self._constraints or parameter.value.arena is not own
+            new_kind = parameter if stands_alone else parameter.treatment
+            if run and new_kind != kind:
+                yield run
+                run = []
+            run.append(parameter)
+            kind = new_kind
+        if run:
+            yield run
+
+    def _source(self, slots: list[Slot]) -> Tensor:
+        """Neighbouring slots as one tensor, with the zeros that align them."""
+        views = [slot.view for slot in slots]  # This runs any filler that has not run.
+        arena, size = slots[0].arena, slots[-1].offset + prod(views[-1].shape) - slots[0].offset
+        self._arenas.add(arena)
+        return fn.source(View.dense((size,), buffer=arena.whole.buffer, offset=slots[0].offset))
