@@ -1,7 +1,8 @@
 """The three loop nests of convolution: direct, Winograd, and the gradient of the filters.
 
 Tables describe one run of images, and are used again for each run in the batch. Output channels come in panels, one
-register tile wide: `panels[p]` is (first input channel, first output channel, width).
+register tile wide. A nest steps through strips of one or more panels: `strips[s]` is (first input channel, first output
+channel, width, first panel).
 """
 
 from pycaffe_lite.simd.intrinsics import call
@@ -40,7 +41,7 @@ def direct(
     rows: Indices,
     taps: int,
     depth: int,
-    panels: Indices,
+    strips: Indices,
     w: Floats,
     w_tap: int,
     w_panel: int,
@@ -48,13 +49,14 @@ def direct(
     panel_width: int,
     epilogue: Longs,
 ) -> None:
-    run, first, tiles, first_panel, end_panel = _locate(task, split)
+    run, first, tiles, first_strip, end_strip = _locate(task, split)
     images, ahead_step = x + run * run_inputs * pitch, min((panel_width + tiles - 1) // tiles, 16)
-    for p in range(first_panel, end_panel):
-        panel, weights = panels + 3 * p, w + (p * w_panel + run * w_run)
-        inputs = (images + panel[0], zeros, pitch, table + first * taps * tile_rows, taps, depth)
-        outputs = (epilogue, rows + first * tile_rows, run * run_outputs, panel[1], panel[2])
-        call(kernel, inputs + (weights, w_tap, weights + w_panel, ahead_step, tiles) + outputs)  # noqa: RUF005
+    for s in range(first_strip, end_strip):
+        strip = strips + 4 * s
+        weights = w + (strip[3] * w_panel + run * w_run)
+        inputs = (images + strip[0], zeros, pitch, table + first * taps * tile_rows, taps, depth)
+        outputs = (epilogue, rows + first * tile_rows, run * run_outputs, strip[1], strip[2])
+        call(kernel, inputs + (weights, w_tap, w_panel, weights + w_panel, ahead_step, tiles) + outputs)  # noqa: RUF005
 
 
 @Nest
@@ -93,7 +95,7 @@ def winograd(
     ahead_step, w_plane = min((panel_width + tiles - 1) // tiles, 16), depth * panel_width
     gathered = -1
     for p in range(first_panel, end_panel):
-        panel = panels + 3 * p
+        panel = panels + 4 * p
         if panel[0] != gathered:  # A new group.
             gathered = panel[0]
             images = x + (run * run_inputs * pitch + gathered)

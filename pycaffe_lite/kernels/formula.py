@@ -1,5 +1,6 @@
 """A formula applied to operands laid out as rows and columns, as a pass of its own or as a tile's epilogue."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Literal, NamedTuple
@@ -14,10 +15,14 @@ class Access(NamedTuple):
 
     columns: Literal["dense", "same", "strided", "register"]
     by_row: bool
+    row_stride: int | None = None  # If known when compiling.
+    column_stride: int | None = None
 
     @staticmethod
     def of(row_stride: int, column_stride: int) -> "Access":
-        return Access("dense" if column_stride == 1 else "strided" if column_stride else "same", row_stride != 0)
+        if column_stride in (0, 1):
+            return Access("dense" if column_stride else "same", row_stride != 0)
+        return Access("strided", row_stride != 0, None, column_stride if abs(column_stride) <= 4 else None)
 
 
 class Pattern(NamedTuple):
@@ -32,7 +37,16 @@ class Operand:
     def __init__(self, access: Access, record: Words, index: int) -> None:
         self.access = access
         self._address = record.pointer(3 * index)
-        self._row_stride, self._column_stride = record.field(3 * index + 1), record.field(3 * index + 2)
+        self._row_stride, self._column_stride = (
+            record.field(3 * index + field) if known is None else record.code.int(known)
+            for field, known in ((1, access.row_stride), (2, access.column_stride))
+        )
+
+    def moved(self, row: Int, column: Int) -> "Operand":
+        """The operand, counted from this position on."""
+        other = copy.copy(self)
+        other._address = self.at(row, column)
+        return other
 
     def at(self, row: Int, column: Int) -> Words:
         address = self._address + row * self._row_stride if self.access.by_row else self._address
@@ -91,13 +105,19 @@ class Epilogue(Evaluator):
         With `may_skip`, a negative entry of `rows` marks a row that does not exist.
         """
         code, lanes, vectors = self.code, self.code.lanes, len(tile[0])
+        inputs, outputs = ([x.moved(first_row, column) for x in operands] for operands in (self.inputs, self.outputs))
+
+        def apply(value: Vector, row: Int, offset: Int, count: Int | None = None) -> None:
+            loaded = [value if x.access.columns == "register" else x.load(row, offset, count) for x in inputs]
+            for output, result in zip(outputs, self.evaluate(loaded, self.constants()), strict=True):
+                output.store(row, offset, count, result)
 
         with code.either(width >= vectors * lanes) as (whole, ragged):
             with whole:
                 for position, values in enumerate(tile):
                     with self._row(rows, position, may_skip) as row:
                         for index, value in enumerate(values):
-                            self._apply(value, first_row + row, column + index * lanes, None)
+                            apply(value, row, code.int(index * lanes))
             with ragged:  # A loop over spilled registers keeps this rare case small.
                 spilled = code.stack(len(tile) * vectors)
                 for index, value in enumerate(value for values in tile for value in values):
@@ -106,17 +126,12 @@ class Epilogue(Evaluator):
                 with code.loop(len(tile)) as at, self._row(rows, at, may_skip) as row:
                     values_at = spilled + at * (vectors * lanes)
                     with code.loop(full, lanes) as offset:
-                        self._apply((values_at + offset).load(), first_row + row, column + offset, None)
+                        apply((values_at + offset).load(), row, offset)
                     with code.when(full < width):
-                        self._apply((values_at + full).load(), first_row + row, column + full, width - full)
+                        apply((values_at + full).load(), row, full, width - full)
 
     @contextmanager
     def _row(self, rows: Words, position: Int | int, may_skip: bool) -> Iterator[Int]:
         row = rows.index(position)
         with self.code.when(row >= 0) if may_skip else nullcontext():
             yield row
-
-    def _apply(self, value: Vector, row: Int, column: Int, count: Int | None) -> None:
-        inputs = [value if x.access.columns == "register" else x.load(row, column, count) for x in self.inputs]
-        for output, result in zip(self.outputs, self.evaluate(inputs, self.constants()), strict=True):
-            output.store(row, column, count, result)

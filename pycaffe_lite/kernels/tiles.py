@@ -57,6 +57,7 @@ class Arithmetic:
     """What a window tile does with each tap."""
 
     initial = 0.0
+    mixes_channels = False
 
     def __init__(self, code: Code, shape: TileShape) -> None:
         self.code, self.shape = code, shape
@@ -72,8 +73,10 @@ class Arithmetic:
 class Dense(Arithmetic):
     """Every output channel takes `depth` input words."""
 
+    mixes_channels = True
+
     def add(self, tap: Tap) -> None:
-        with self.code.loop(tap.depth) as k:
+        for k in self.code.range(tap.depth):
             self.totals.add_outer_product(
                 [x + k for x in tap.inputs], tap.w + k * (self.shape.vectors * self.code.lanes)
             )
@@ -148,6 +151,7 @@ def window_tiles(
     depth: Int,
     w: Words,
     w_step: Int,
+    w_panel: Int,
     ahead: Words,
     ahead_step: Int,
     tiles: Int,
@@ -157,16 +161,21 @@ def window_tiles(
     column: Int,
     width: Int,
 ) -> None:
-    """`table[tile, tap, row]` is an input pixel or -1, and `rows[tile, row]` an output pixel."""
+    """`table[tile, tap, row]` is an input pixel or -1, and `rows[tile, row]` an output pixel.
+
+    Where `width` spans several panels, the tile moves across them before it moves down.
+    """
     epilogue, next_panel = Epilogue(code, pattern, record), code.variable(ahead)
-    with code.loop(tiles) as tile:
-        work, own_rows = arithmetic(code, shape), rows + tile * shape.rows
+    panel_width = shape.vectors * code.lanes
+    with code.loop(tiles) as tile, code.loop((width + (panel_width - 1)) // panel_width) as panel:
+        work, own_rows, offset = arithmetic(code, shape), rows + tile * shape.rows, panel * panel_width
+        channels, weights = x if arithmetic.mixes_channels else x + offset, w + panel * w_panel
         with code.loop(taps) as tap:
             entries = table + (tile * taps + tap) * shape.rows
             pixels = [entries.index(row) for row in range(shape.rows)]
-            inputs = [(pixel < 0).choose(zeros, x + pixel * pitch) for pixel in pixels]
-            work.add(Tap(inputs, pixels, w + tap * w_step, depth, own_rows, next_panel, ahead_step))
-        epilogue.finish(work.result(), own_rows, first_row, column, width)
+            inputs = [(pixel < 0).choose(zeros, channels + pixel * pitch) for pixel in pixels]
+            work.add(Tap(inputs, pixels, weights + tap * w_step, depth, own_rows, next_panel, ahead_step))
+        epilogue.finish(work.result(), own_rows, first_row, column + offset, width - offset)
 
 
 @microkernel

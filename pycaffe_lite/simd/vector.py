@@ -21,6 +21,9 @@ from pycaffe_lite.simd.target import Target, machine
 I32, I64, F32, ADDRESS = ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.IntType(8).as_pointer()
 
 
+_UNROLLED = 9
+
+
 class Value:
     def __init__(self, code: Code, value: ir.Value) -> None:
         self.code, self.value = code, value
@@ -54,6 +57,7 @@ class Int(Value):
     """A 64-bit integer, or a vector of 32-bit ones."""
 
     __add__, __sub__, __mul__ = _operator("add"), _operator("sub"), _operator("mul")
+    __floordiv__ = _operator("udiv")
     __and__, __lshift__, __rshift__ = _operator("and_"), _operator("shl"), _operator("ashr")
     __lt__, __ge__, __gt__, equals = (_comparison("icmp_signed", relation) for relation in ("<", ">=", ">", "=="))
 
@@ -219,6 +223,14 @@ class Code:
         with cgutils.for_range_slice(self.builder, *bounds) as (index, _):
             yield Int(self, index)
 
+    def range(self, stop: Int) -> Iterator[Int]:
+        """A loop, unrolled if it is known to be short."""
+        if isinstance(stop.value, ir.Constant) and stop.value.constant <= _UNROLLED:
+            yield from map(self.int, range(stop.value.constant))
+        else:
+            with self.loop(stop) as index:
+                yield index
+
     def when(self, condition: Mask) -> AbstractContextManager[Any]:
         return self.builder.if_then(condition.value)  # type: ignore[no-any-return]
 
@@ -228,26 +240,27 @@ class Code:
 
 
 def microkernel(write: Callable[..., None]) -> Callable[..., int]:
-    """Turn `write(code, *specialisation, **arguments)` into `(target, *specialisation) -> address`.
+    """Turn `write(code, *specialisation, **arguments)` into `(target, *specialisation, **known) -> address`.
 
-    The keyword-only parameters, each an Int or Words, are the arguments of the compiled function, in order.
+    The keyword-only parameters, each an Int or Words, are the arguments of the compiled function, in order. An Int
+    that is `known` is still passed, but compiled in as a constant: a known stride costs no register and no arithmetic.
     """
     parameters = inspect.signature(write).parameters.values()
     kinds = {p.name: p.annotation for p in parameters if p.kind is p.KEYWORD_ONLY}
 
     @functools.cache
-    def address(target: Target, *specialisation: Hashable) -> int:
+    def address(target: Target, *specialisation: Hashable, **known: int) -> int:
         def build(name: str) -> llvm.ModuleRef:
             signature = ir.FunctionType(ir.VoidType(), [I64 if kind is Int else ADDRESS for kind in kinds.values()])
             function = ir.Function(ir.Module(), signature, name)
             function.attributes.add("nounwind")
             code = Code(target, function)
-            arguments = zip(kinds.items(), function.args, strict=True)
-            write(code, *specialisation, **{key: kind(code, value) for (key, kind), value in arguments})
+            arguments = {key: kinds[key](code, value) for key, value in zip(kinds, function.args, strict=True)}
+            write(code, *specialisation, **arguments | {key: code.int(value) for key, value in known.items()})
             code.builder.ret_void()
             return _tidy(target, llvm.parse_assembly(str(function.module)))
 
-        return cache.load(target, f"{write.__module__}.{write.__name__}{specialisation}", build)
+        return cache.load(target, f"{write.__module__}.{write.__name__}{specialisation}{known}", build)
 
     return address
 

@@ -47,7 +47,7 @@ class Sink(NamedTuple):
         if len(rows) < len(views):
             return None
         accesses = [
-            Access("register", False) if view is None else Access.of(row, column)
+            Access("register", False) if view is None else Access.of(row, column)._replace(row_stride=row)
             for view, row, column in zip(views, rows, columns, strict=True)
         ]
         return Sink(Pattern(epilogue.formula, tuple(accesses)), operand_record(epilogue, views, rows, columns))
@@ -136,11 +136,12 @@ def pack(filters: View, width: int, target: Target) -> Generator[Call, None, Vie
     return packed
 
 
-def panel_table(groups: int, inputs: int, outputs: int, width: int) -> np.ndarray:
-    """(first input channel, first output channel, width) for each panel. `inputs` and `outputs` are for one group."""
-    panels = [
-        (group * inputs, group * outputs + first, min(width, outputs - first))
+def strip_table(groups: int, inputs: int, outputs: int, width: int, panels_each: int = 1) -> np.ndarray:
+    """The strips that a nest steps through. `inputs` and `outputs` are for one group, and `width` for one panel."""
+    panels = -(-outputs // width)
+    strips = [
+        (group * inputs, group * outputs + p * width, min(panels_each * width, outputs - p * width), group * panels + p)
         for group in range(groups)
-        for first in range(0, outputs, width)
+        for p in range(0, panels, panels_each)
     ]
-    return np.array(panels, np.int32)
+    return np.array(strips, np.int32)

@@ -8,7 +8,7 @@ import numpy as np
 from pycaffe_lite.devices.cpu import costs
 from pycaffe_lite.devices.cpu.calls import invoke
 from pycaffe_lite.devices.cpu.maps import lower_map
-from pycaffe_lite.devices.cpu.operands import Pixels, Sink, as_pixels, as_runs, pack, panel_table, zeros
+from pycaffe_lite.devices.cpu.operands import Pixels, Sink, as_pixels, as_runs, pack, strip_table, zeros
 from pycaffe_lite.devices.cpu.tables import Sweep, images_per_run, in_tiles
 from pycaffe_lite.graph.device import Call
 from pycaffe_lite.graph.steps import Map
@@ -16,6 +16,9 @@ from pycaffe_lite.graph.view import View, channels_last
 from pycaffe_lite.kernels import tiles
 from pycaffe_lite.kernels.convolution import direct
 from pycaffe_lite.simd.target import Target
+
+
+_NEAR_WORDS = 4096
 
 
 class Walk(NamedTuple):
@@ -48,26 +51,26 @@ def run_tiles(
     shape: tiles.TileShape,
     x: Pixels,
     walk: Walk,
-    panels: np.ndarray,
+    strips: np.ndarray,
     weights: Weights,
     sink: Sink,
     target: Target,
     depth: int = 1,
-    block_rows: int = 24,
+    block_rows: int = 192,
 ) -> Call:
     table, (pixels, taps) = in_tiles(walk.reads, shape.rows), walk.reads.shape
-    work = depth / 2 if issubclass(arithmetic, tiles.Dense) else 1
-    cycles = walk.runs * pixels * len(panels) * shape.vectors * (taps * work + 2)
-    weight_words = len(panels) * weights.panel
+    work, panels = depth / 2 if arithmetic.mixes_channels else 1, -(-strips[:, 2] // (shape.vectors * target.lanes))
+    cycles = walk.runs * pixels * int(panels.sum()) * shape.vectors * (taps * work + 2)
+    weight_words = int(panels.sum()) * weights.panel if arithmetic.mixes_channels else 0
     if work > 1 and walk.runs * pixels < 16:  # Bound by fetching the weights.
         cycles += weight_words / 2
     by_panel = weight_words > walk.runs * walk.run_inputs * x.channels
-    split = costs.split_work(walk.runs, len(table), len(panels), max(1, block_rows // shape.rows), cycles, by_panel)
+    split = costs.split_work(walk.runs, len(table), len(strips), max(1, block_rows // shape.rows), cycles, by_panel)
     return invoke(
         direct,
         split.tasks,
         split=list(split),
-        kernel=tiles.window_tiles(target, arithmetic, shape, sink.pattern),
+        kernel=tiles.window_tiles(target, arithmetic, shape, sink.pattern, pitch=x.pitch, depth=depth),
         tile_rows=shape.rows,
         x=x.view,
         zeros=zeros(depth),
@@ -78,7 +81,7 @@ def run_tiles(
         rows=in_tiles(walk.writes, shape.rows),
         taps=taps,
         depth=depth,
-        panels=panels,
+        strips=strips,
         w=weights.view,
         w_tap=weights.tap,
         w_panel=weights.panel,
@@ -96,15 +99,18 @@ def convolve_directly(x: View, filters: View, sweep: Sweep, sink: Sink, target: 
     width = shape.vectors * target.lanes
     packed = yield from pack(filters, width, target)
     weights = Weights(packed if sweep.taps else 0, depth * width, sweep.taps * depth * width)
-    block_rows = costs.rows_in_cache(depth * min(sweep.taps, 3), 64, 96)
-    panels = panel_table(groups, inputs, outputs, width)
-    yield run_tiles(tiles.Dense, shape, pixels, walk, panels, weights, sink, target, depth, block_rows)
+    # Weights that all fit in the first cache are run through for each tile, which writes whole pixels in order.
+    panels_each = max(1, _NEAR_WORDS // max(weights.panel, 1))
+    block_rows = costs.rows_in_cache(depth * min(sweep.taps, 3), 64, 96 if panels_each * width < outputs else 384)
+    strips = strip_table(groups, inputs, outputs, width, panels_each)
+    yield run_tiles(tiles.Dense, shape, pixels, walk, strips, weights, sink, target, depth, block_rows)
 
 
-def _channel_panels(channels: int, shape: tiles.TileShape, target: Target) -> np.ndarray:
-    panels = panel_table(1, 0, channels, shape.vectors * target.lanes)
-    panels[:, 0] = panels[:, 1]
-    return panels
+def _channel_strips(channels: int, shape: tiles.TileShape, target: Target, words: int = 256) -> np.ndarray:
+    width = shape.vectors * target.lanes
+    strips = strip_table(1, 0, channels, width, words // width or 1)
+    strips[:, 0] = strips[:, 1]
+    return strips
 
 
 def convolve_depthwise(x: View, filters: View, sweep: Sweep, sink: Sink, target: Target) -> Iterator[Call]:
@@ -113,8 +119,8 @@ def convolve_depthwise(x: View, filters: View, sweep: Sweep, sink: Sink, target:
     width, last = shape.vectors * target.lanes, len(filters.shape) - 1
     packed = yield from pack(filters.transpose((last, *range(1, last), 0)), width, target)
     weights = Weights(packed if sweep.taps else 0, width, sweep.taps * width)
-    panels = _channel_panels(pixels.channels, shape, target)
-    yield run_tiles(tiles.Depthwise, shape, pixels, Walk.over(sweep, pixels.batch), panels, weights, sink, target)
+    strips = _channel_strips(pixels.channels, shape, target)
+    yield run_tiles(tiles.Depthwise, shape, pixels, Walk.over(sweep, pixels.batch), strips, weights, sink, target)
 
 
 def depthwise_filter_gradient(x: View, dy: View, sweep: Sweep, dw: View, target: Target) -> Iterator[Call]:
@@ -128,8 +134,8 @@ def depthwise_filter_gradient(x: View, dy: View, sweep: Sweep, dw: View, target:
         gradients.view, gradients.pitch, shape.vectors * target.lanes, forward.run_outputs * gradients.pitch
     )
     sums = View.dense((walk.runs, channels, *dw.shape[2:]), channels_last(len(dw.shape)))
-    panels = _channel_panels(channels, shape, target)
-    yield run_tiles(tiles.Depthwise, shape, pixels, walk, panels, weights, Sink.storing(sums), target)
+    strips = _channel_strips(channels, shape, target, words=0)
+    yield run_tiles(tiles.Depthwise, shape, pixels, walk, strips, weights, Sink.storing(sums), target)
     yield from lower_map(Map.copy(sums, dw.transpose((1, 0, *range(2, len(dw.shape)))), "sum"), target)
 
 
@@ -143,8 +149,8 @@ def _pooling_walk(sweep: Sweep, batch: int) -> Walk:
 def max_pool(x: View, sweep: Sweep, sink: Sink, target: Target) -> Iterator[Call]:
     pixels = yield from as_pixels(x, target)
     shape = costs.channelwise_tile(target, pixels.channels)
-    panels = _channel_panels(pixels.channels, shape, target)
-    yield run_tiles(tiles.Maximum, shape, pixels, _pooling_walk(sweep, pixels.batch), panels, Weights(), sink, target)
+    strips = _channel_strips(pixels.channels, shape, target)
+    yield run_tiles(tiles.Maximum, shape, pixels, _pooling_walk(sweep, pixels.batch), strips, Weights(), sink, target)
 
 
 def max_pool_gradient(x: View, dy: View, sweep: Sweep, sink: Sink, target: Target) -> Iterator[Call]:
@@ -154,9 +160,9 @@ def max_pool_gradient(x: View, dy: View, sweep: Sweep, sink: Sink, target: Targe
     both = View.dense((batch, 2 * channels, *dy.shape[2:]), channels_last(len(dy.shape)))
     yield from lower_map(Map.copy(dy, both.narrow(1, 0, channels)), target)
     shape = costs.channelwise_tile(target, channels, registers_each=2)
-    panels, forward = _channel_panels(channels, shape, target), _pooling_walk(sweep, batch)
+    strips, forward = _channel_strips(channels, shape, target), _pooling_walk(sweep, batch)
     winners = Sink.storing(both.narrow(1, channels, channels))
-    yield run_tiles(tiles.Winner, shape, pixels, forward, panels, Weights(), winners, target)
+    yield run_tiles(tiles.Winner, shape, pixels, forward, strips, Weights(), winners, target)
     own_rows = np.arange(forward.run_inputs, dtype=np.int32)[:, None]
     walk = Walk(forward.runs, sweep.readers(batch // forward.runs), own_rows, forward.run_outputs, forward.run_inputs)
-    yield run_tiles(tiles.IfWinner, shape, Pixels(both, 2 * channels), walk, panels, Weights(), sink, target, channels)
+    yield run_tiles(tiles.IfWinner, shape, Pixels(both, 2 * channels), walk, strips, Weights(), sink, target, channels)

@@ -6,7 +6,7 @@ import numpy as np
 
 from pycaffe_lite.devices.cpu import costs
 from pycaffe_lite.devices.cpu.calls import Out, invoke, task_count
-from pycaffe_lite.devices.cpu.operands import Sink, as_pixels, pack, panel_table, zeros
+from pycaffe_lite.devices.cpu.operands import Sink, as_pixels, pack, strip_table, zeros
 from pycaffe_lite.devices.cpu.tables import Sweep, images_per_run
 from pycaffe_lite.graph.device import Call
 from pycaffe_lite.graph.view import View
@@ -50,7 +50,7 @@ def convolve_winograd(x: View, filters: View, sweep: Sweep, side: int, sink: Sin
     packed = yield from pack(filters, width, target)
     transformed = yield from transform_planes(matrices.filters, packed, 2, target)
 
-    panels = panel_table(groups, inputs, outputs, width)
+    panels = strip_table(groups, inputs, outputs, width)
     block = -(-costs.rows_in_cache(planes * (inputs + width), 24, 48) // shape.rows)
     cycles = runs * groups * planes * inputs * step_cycles
     by_panel = runs * squares <= block * shape.rows
@@ -64,9 +64,9 @@ def convolve_winograd(x: View, filters: View, sweep: Sweep, side: int, sink: Sin
         split.tasks,
         planes * (data_plane + product_plane),
         split=list(split),
-        gather=transforms.gather_tiles(target, matrices.data),
-        multiply=matrix_tiles(target, shape, False),
-        scatter=transforms.scatter_tiles(target, matrices.outputs, sink.pattern),
+        gather=transforms.gather_tiles(target, matrices.data, pitch=pixels.pitch, plane=data_plane),
+        multiply=matrix_tiles(target, shape, False, a_pitch=data_pitch, b_pitch=width, c_pitch=width, accumulate=0),
+        scatter=transforms.scatter_tiles(target, matrices.outputs, sink.pattern, plane=product_plane),
         tile_rows=shape.rows,
         planes=planes,
         area=side * side,
