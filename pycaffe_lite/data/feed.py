@@ -13,7 +13,7 @@ from pycaffe_lite.data.contact_sheet import contact_sheet
 from pycaffe_lite.data.hdf5_feed import Hdf5Feed
 from pycaffe_lite.data.image_feed import ImageFeed
 from pycaffe_lite.data.prefetch import Prefetcher
-from pycaffe_lite.data.sources import CompactSource, DatumSource, ImageSource, ListSource
+from pycaffe_lite.data.sources import CompactSource, DatumSource, ImageSource, ListSource, holds_datums
 from pycaffe_lite.data.stream import Feed, naming_layer
 from pycaffe_lite.data.transform import read_mean
 from pycaffe_lite.errors import CaffeError
@@ -50,27 +50,45 @@ def open_images(
     layer: caffe_pb2.LayerParameter,
     phase: int,
     seed: int,
-    images: ImageList | Sequence[str | os.PathLike[str] | np.ndarray] | np.ndarray,
+    images: Path | ImageList | Sequence[str | os.PathLike[str] | np.ndarray] | np.ndarray,
     batch_size: int | None = None,
     channels: int | None = None,
+    fit_batch: bool = False,
 ) -> ImageFeed:
-    """Feed other images, in order, through an image layer's own preprocessing.
+    """Feed other images, in order, through an image layer's own preprocessing. A Path is a database of either form.
 
     An array is height x width, with or without channels (BGR), from 0 to 255. A Data layer's images were resized
     when they were packed, so these are stretched to the size of its database's records, or else of its mean.
-    `channels` is used where the layer does not tell.
+    `channels` is used where the layer does not tell. With `fit_batch`, a batch is no longer than the images.
     """
-    with naming_layer(layer.name):
+    with naming_layer(layer.name), ExitStack() as on_failure:
         layer_channels, size = _packed_form(layer) if layer.type == "Data" else _decoded_form(layer)
         channels = layer_channels or channels or (1 if layer.type == "CompactData" else None)
-        if not len(images.names if isinstance(images, ImageList) else images):
+        source: ImageSource
+        if isinstance(images, Path):
+            database = open_database(images)
+            source = (DatumSource if holds_datums(database) else CompactSource)(database, channels)
+            source.size = size
+        elif not len(images.names if isinstance(images, ImageList) else images):
             raise CaffeError("No images were given.")
-        if isinstance(images, ImageList):
+        elif isinstance(images, ImageList):
             source = ListSource(images.root or "the list", images, channels, size)
         else:
             source = ListSource.of(list(images), channels, size)
-        settings = caffe_pb2.DataParameter(batch_size=batch_size or _settings(layer).batch_size)
-        return ImageFeed(layer, source, settings, phase, seed)
+        on_failure.callback(source.close)
+        batch_size = batch_size or _settings(layer).batch_size
+        settings = caffe_pb2.DataParameter(batch_size=min(batch_size, source.records) if fit_batch else batch_size)
+        feed = ImageFeed(layer, source, settings, phase, seed)
+        on_failure.pop_all()
+        return feed
+
+
+def open_list(path: str, root: str = "", class_names: Sequence[str] | None = None) -> ImageList:
+    """Read a list. With no root, its names are under the working directory, or else beside the list."""
+    images = read_image_list(path, root, class_names)
+    if not images.root and not Path(images.path(0)).exists() and Path(path).parent.joinpath(images.names[0]).exists():
+        return ImageList(str(Path(path).parent), images.names, images.labels, images.class_names)
+    return images
 
 
 def _settings(layer: caffe_pb2.LayerParameter) -> caffe_pb2.DataParameter | caffe_pb2.ImageDataParameter:
@@ -86,10 +104,7 @@ def _open_source(layer: caffe_pb2.LayerParameter) -> ImageSource:
     channels, size = _decoded_form(layer)
     if layer.type != "ImageData":
         return (DatumSource if layer.type == "Data" else CompactSource)(open_database(path), channels)
-    images = read_image_list(path, layer.image_data_param.root_folder)
-    if not images.root and not Path(images.path(0)).exists() and Path(path).parent.joinpath(images.names[0]).exists():
-        images = ImageList(str(Path(path).parent), images.names, images.labels, images.class_names)
-    return ListSource(path, images, channels, size)
+    return ListSource(path, open_list(path, layer.image_data_param.root_folder), channels, size)
 
 
 def _decoded_form(layer: caffe_pb2.LayerParameter) -> tuple[int | None, tuple[int, int] | None]:
@@ -116,6 +131,6 @@ def _packed_form(layer: caffe_pb2.LayerParameter) -> tuple[int | None, tuple[int
         return channels, None if shapes else (height, width)
     if transform.mean_file:
         channels, height, width = read_mean(transform.mean_file).shape
-        warps = transform.multiscale or transform.resize or transform.keep_aspect_ratio
+        warps = transform.multiscale or transform.resize or transform.keep_aspect_ratio or transform.align
         return channels, None if warps else (height, width)
     return _decoded_form(layer)[0] or (3 if len(transform.mean_value) == 3 else None), None

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from pycaffe_lite.data.alignment import Outlines
 from pycaffe_lite.data.order import random_key
 from pycaffe_lite.data.sources import ImageSource
 from pycaffe_lite.data.stream import Feed
@@ -14,8 +15,21 @@ from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.proto import caffe_pb2
 
 
+class _Records(NamedTuple):
+    positions: Sequence[int]
+    images: Images
+    labels: list[int]
+    sizes: np.ndarray
+    outlines: Outlines | None
+
+
 class ImageFeed(Feed):
-    """Its tops are the images, their labels, and their original (height, width); a layer takes the first 1 to 3."""
+    """Its tops are the images, their labels, and their original (height, width); a layer takes the first 1 to 3.
+
+    With `align`, the third goes on with the height and the width of the turned object.
+    """
+
+    _latest: _Records | None = None
 
     def __init__(
         self, layer: caffe_pb2.LayerParameter, source: ImageSource, settings: Any, phase: int, seed: int
@@ -29,7 +43,7 @@ class ImageFeed(Feed):
         key = random_key("augment", seed, layer.name, phase)
         self.transform = Transform(layer.transform_param, phase, self._example, key, layer.type == "CompactData")
         self.is_random = self.transform.is_random
-        self._set_shapes([self.transform.shape, (), (2,)][: len(layer.top)])
+        self._set_shapes([self.transform.shape, (), (4 if layer.transform_param.align else 2,)][: len(layer.top)])
 
     def pictures(self, position: int, samples: np.ndarray) -> tuple[np.ndarray, int, np.ndarray]:
         """Return a record's image and label, and how each sample would show it, before the mean and the scale."""
@@ -42,12 +56,24 @@ class ImageFeed(Feed):
         self._source.close()
 
     def _read(self, positions: Sequence[int], samples: np.ndarray) -> list[np.ndarray]:
-        images, labels = self._source.read(positions)
         with self._naming_record(positions):
-            tops = [self.transform(self._alike(images), samples), np.array(labels, np.float32)]
-        if len(self.shapes) == 3:
-            tops.append(np.array([image.shape[:2] for image in images], np.float32))
-        return tops[: len(self.shapes)]
+            records = self._records(positions)
+            boxes = self.transform.boxes(records.outlines, samples)
+            data = self.transform(records.images, samples, boxes)
+        sizes = records.sizes
+        if boxes is not None and len(self.shapes) == 3:
+            sizes = np.hstack([sizes, boxes.sides[::-1].T])
+        return [data, np.array(records.labels, np.float32), sizes.astype(np.float32)][: len(self.shapes)]
+
+    def _records(self, positions: Sequence[int]) -> _Records:
+        """The latest are kept, since test-time augmentation asks for the same ones many times running."""
+        records = self._latest
+        if records is None or records.positions != positions:
+            originals, labels = self._source.read(positions)
+            sizes = np.array([image.shape[:2] for image in (originals if len(self.shapes) == 3 else ())])
+            images = self._alike(originals)
+            records = self._latest = _Records(positions, images, labels, sizes, self.transform.outlines(images))
+        return records
 
     def _alike(self, images: Images) -> Images:
         """Resize the images, and check that they can share a batch with the first record."""

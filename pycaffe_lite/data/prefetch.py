@@ -2,12 +2,20 @@
 
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
-from pycaffe_lite.data.stream import Feed
-
 _MAX_WORKERS = 8  # past this, they only queue for the interpreter's lock
+
+
+class Batches(Protocol):
+    batch_size: int
+
+    def batch(self, draw: int, /) -> list[np.ndarray]: ...
+
+
+_Source = TypeVar("_Source", bound=Batches)
 
 
 def default_workers() -> int:
@@ -17,10 +25,10 @@ def default_workers() -> int:
     return min(max(thread_count() // 2, 1), _MAX_WORKERS)
 
 
-class Prefetcher:
+class Prefetcher(Generic[_Source]):
     """Gives a feed's batches, and works ahead on those that it expects next. Its threads end when it does."""
 
-    def __init__(self, feed: Feed, workers: int | None = None) -> None:
+    def __init__(self, feed: _Source, workers: int | None = None) -> None:
         self.feed = feed
         self._workers = workers or default_workers()
         self._process = os.getpid()

@@ -17,6 +17,7 @@ _MULTISCALE_RANGES = {
     "max_shearing_ratio": (0, 0.99),  # at 1 the image can fold into a line
     "max_perspective_ratio": (0, 0.25),  # past this a corner can cross the diagonal
     "max_translation_ratio": (0, 1),
+    "align_jitter": (0, 1),
     "min_contrast": (0, 100),
     "max_contrast": (0, 100),
     "max_brightness_shift": (0, 255),
@@ -25,6 +26,7 @@ _MULTISCALE_RANGES = {
     "max_smooth_size": (3, 99),
 }
 _MULTISCALE_SWITCHES = ("smooth_filtering", "contrast_adjustment", "jpeg_compression")
+_NEEDS = {"max_stretch_factor": "keep_aspect_ratio", "aspect_ratio_slack": "keep_aspect_ratio", "align_jitter": "align"}
 _DETECTION_FIELDS = ("resize_param", "noise_param", "distort_param", "expand_param", "emit_constraint")
 _CONFLICTS = (("force_color", "force_gray"), ("mean_file", "mean_value"), ("crop_size", "crop_h"))
 
@@ -40,9 +42,14 @@ def check_settings(param: caffe_pb2.TransformationParameter) -> None:
         raise CaffeError(f"SSD's {unsupported[0]} is not supported. To resize, use resize: true with crop_size.")
     if not all(map(math.isfinite, [param.scale, param.warp_fillval, param.pad_value, *param.mean_value])):
         raise CaffeError("transform_param has a scale, mean or fill value that is not a finite number. Correct it.")
-    for name in ("multiscale", "resize", "keep_aspect_ratio"):
+    for name in ("multiscale", "resize", "keep_aspect_ratio", "align"):
         if getattr(param, name) and not (param.crop_size or param.crop_h):
             raise CaffeError(f"{name} needs to know the size of the output. Add crop_size to transform_param.")
+    if not 1 <= param.aspect_ratio_slack <= 100:
+        raise CaffeError(f"aspect_ratio_slack is {param.aspect_ratio_slack:g}. It must be from 1 to 100.")
+    for name, needed in _NEEDS.items():
+        if not getattr(param, needed) and getattr(param, name) != param.DESCRIPTOR.fields_by_name[name].default_value:
+            log.warning("Without %s: true, transform_param's %s will have no effect.", needed, name)
 
     if not param.multiscale:
         changed = [field.name for field, value in param.ListFields() if value != field.default_value]
@@ -56,5 +63,3 @@ def check_settings(param: caffe_pb2.TransformationParameter) -> None:
             raise CaffeError(f"{name} is {value:g}. It must be from {low} to {high}.{hint}")
         if name.startswith("min_") and getattr(param, name) > (most := getattr(param, upper := f"max{name[3:]}")):
             raise CaffeError(f"{name} ({value:g}) is above {upper} ({most:g}). Set both.")
-    if param.max_stretch_factor != 1 and not param.keep_aspect_ratio:
-        log.warning("Without keep_aspect_ratio: true, transform_param's max_stretch_factor will have no effect.")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pycaffe_lite.data.alignment import Boxes, Outlines, find_outlines
 from pycaffe_lite.data.order import pick, uniform
 from pycaffe_lite.data.retouch import retouch, retouches
 from pycaffe_lite.data.settings import check_settings
@@ -58,7 +59,7 @@ class Transform:
         self._size = crop if self._crops else (height, width)
         self.shape = (channels, *self._size)
 
-        warps = param.multiscale or param.resize or param.keep_aspect_ratio
+        warps = param.multiscale or param.resize or param.keep_aspect_ratio or param.align
         if (warps and channels > 4) or (retouches(param) and (example.dtype != np.uint8 or channels not in (1, 3))):
             raise CaffeError(
                 f"The records are {example.dtype} with {channels} channels. Warping takes at most 4 channels, and "
@@ -72,10 +73,17 @@ class Transform:
         )
         self._mean, self._mean_follows_crop = self._load_mean()
 
-    def __call__(self, images: Images, samples: np.ndarray | None = None) -> np.ndarray:
+    def outlines(self, images: Images) -> Outlines | None:
+        """Return what `align` needs to know of the images, if it is set."""
+        return find_outlines(list(images), self._param.warp_fillval) if self._param.align else None
+
+    def boxes(self, outlines: Outlines | None, samples: np.ndarray) -> Boxes | None:
+        return self._warp.boxes(outlines, samples) if self._warp and outlines else None
+
+    def __call__(self, images: Images, samples: np.ndarray | None = None, boxes: Boxes | None = None) -> np.ndarray:
         """Return the net's input, as float32 NCHW. `samples` numbers the images in the random stream."""
         samples = np.arange(len(images)) if samples is None else samples
-        pixels = self.pixels(images, samples)
+        pixels = self.pixels(images, samples, boxes)
         mean = self._mean
         if self._mean_follows_crop:
             self._require_size(images, self._example_shape[:2], f"the mean {self._param.mean_file}")
@@ -86,12 +94,13 @@ class Transform:
             batch *= np.float32(self._param.scale)
         return batch
 
-    def pixels(self, images: Images, samples: np.ndarray) -> np.ndarray:
+    def pixels(self, images: Images, samples: np.ndarray, boxes: Boxes | None = None) -> np.ndarray:
         """Return the pictures that the net will see, as NCHW, before the mean and the scale."""
+        boxes = boxes or self.boxes(self.outlines(images), samples)
         if retouches(self._param):
             images = retouch(list(images), self._param, self._key, samples)
         if self._warp:
-            images = self._warp(list(images), samples)
+            images = self._warp(list(images), samples, boxes)
         elif not self._crops:
             self._require_size(images, self._size, "the first image")
         return self._cut(images, samples)

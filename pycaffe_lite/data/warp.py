@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pycaffe_lite.data.alignment import Boxes, Outlines, fit_boxes
 from pycaffe_lite.data.order import pick, random_key, uniform
 from pycaffe_lite.formats.images import opencv
 from pycaffe_lite.proto import caffe_pb2
@@ -30,7 +31,7 @@ class Warp:
 
     def __init__(self, param: caffe_pb2.TransformationParameter, size: tuple[int, int], key: int) -> None:
         self._param = motion = param if param.multiscale else _STILL
-        self._keep_aspect_ratio = param.keep_aspect_ratio
+        self._keep_aspect_ratio, self._slack = param.keep_aspect_ratio, param.aspect_ratio_slack
         self._size = np.array(size[::-1])[:, None]
         self._key = random_key(key, "warp")
         self._fill = (param.warp_fillval,) * 4
@@ -44,6 +45,7 @@ class Warp:
             (motion.min_scaling_factor, motion.max_scaling_factor, motion.max_stretch_factor) != (1, 1, 1)
             or any((motion.max_shearing_ratio, motion.max_perspective_ratio, motion.max_translation_ratio))
             or self._turns > 1
+            or (param.align and motion.align_jitter > 0)
         )
         kinds = list(param.interpolation) or ([_Param.LINEAR, _Param.CUBIC] if resamples else [_Param.LINEAR])
         self.is_random = resamples or motion.mirror or len(set(kinds)) > 1
@@ -51,17 +53,24 @@ class Warp:
         cv2 = opencv()
         self._flags = np.array([getattr(cv2, _INTERPOLATIONS[kind]) | cv2.WARP_INVERSE_MAP for kind in kinds])
         # A plain stretch shows nothing outside the image, so no fill may seep into its edge.
-        self._border = cv2.BORDER_CONSTANT if resamples or param.keep_aspect_ratio else cv2.BORDER_REPLICATE
+        shows_outside = resamples or param.keep_aspect_ratio or param.align
+        self._border = cv2.BORDER_CONSTANT if shows_outside else cv2.BORDER_REPLICATE
 
-    def __call__(self, images: Sequence[np.ndarray], samples: np.ndarray) -> np.ndarray:
+    def boxes(self, outlines: Outlines, samples: np.ndarray) -> Boxes:
+        return fit_boxes(outlines, self._param.align_jitter, uniform(random_key(self._key, "align"), samples, 2))
+
+    def __call__(self, images: Sequence[np.ndarray], samples: np.ndarray, boxes: Boxes | None = None) -> np.ndarray:
+        """With `boxes`, each stands in for its whole image."""
         cv2 = opencv()
         sides = np.array([image.shape[1::-1] for image in images]).T
         numbers = uniform(self._key, samples, 22)
-        window, centre = self._window(sides, numbers[:6])
+        window, centre = self._window(sides if boxes is None else boxes.sides, numbers[:6])
         # A warp reads only the nearest pixels, so a large image is first averaged down, or thin lines would break
         # up. A whole factor is several times quicker than any other.
-        shrink = np.clip(np.floor(window / self._size + 0.5), 1, sides)
-        to_source = _affine(window / shrink, centre / shrink - 0.5)
+        steps = window / self._size
+        shrink = np.clip(np.floor((steps if boxes is None else np.sqrt(steps.prod(axis=0))) + 0.5), 1, sides)
+        to_image = _affine(window, centre) if boxes is None else boxes.to_image @ _affine(window, centre)
+        to_source = _affine(1 / shrink, -0.5) @ to_image
         from_output = _affine(1 / self._size, 0.5 / self._size - 0.5)
         matrices = to_source @ np.linalg.inv(self._motion(numbers[6:21])) @ from_output
         flags = self._flags[pick(numbers[21], len(self._flags))].tolist()
@@ -81,7 +90,7 @@ class Warp:
         param = self._param
         factors = param.min_scaling_factor + numbers[:2] * (param.max_scaling_factor - param.min_scaling_factor)
         if self._keep_aspect_ratio:
-            whole = self._size * (sides / self._size).max(axis=0)
+            whole = np.maximum(sides, self._size * (sides / self._size).max(axis=0) / self._slack)
             window = whole / factors[0] * param.max_stretch_factor ** ((numbers[2] - 0.5) * np.array([[1], [-1]]))
             return window, sides / 2 + (numbers[4:6] - 0.5) * (whole - window)
         window = np.maximum(np.rint(sides / factors), 1)

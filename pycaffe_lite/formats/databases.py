@@ -60,6 +60,10 @@ class Database(ABC):
         return CaffeError(f"The database {self.path} is damaged or unreadable ({cause}). Copy or pack it again.")
 
 
+def is_database(path: StrPath) -> bool:
+    return bool(path) and (Path(path, "CURRENT").is_file() or Path(path, _LMDB_FILE).is_file())
+
+
 def open_database(path: StrPath) -> Database:
     """Open whichever kind of database is at `path`."""
     path = Path(path)

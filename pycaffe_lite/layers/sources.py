@@ -34,9 +34,9 @@ class FeedLayer(HostLayer):
     """Reads batches from files. What a pass holds depends only on how many came before it."""
 
     bottoms = (0, 0)
-    tops: ClassVar[tuple[int, int | None]] = (1, 2)
+    tops: ClassVar[tuple[int, int | None]] = (1, 3)
     stride = 1  # Passes from one read to the next, so that the right batches are prepared ahead.
-    _prefetcher: Prefetcher | None = None
+    _prefetcher: Prefetcher[Feed] | None = None
 
     @property
     def feed(self) -> Feed:

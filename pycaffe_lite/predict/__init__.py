@@ -1,0 +1,1 @@
+"""Predicting with trained nets, and scoring, fusing and drawing the results."""
