@@ -30,7 +30,10 @@ class _Bar(tqdm, Observer):
 @contextmanager
 def showing_progress(solver: Solver) -> Iterator[None]:
     layout = {"bar_format": _FORMAT, "smoothing": 0.05, "leave": False, "dynamic_ncols": True}
-    with _Bar(
-        total=solver.param.max_iter, initial=solver.iter, disable=None if solver.is_root else True, **layout
-    ) as bar, solver.observed_by([bar]):
+    with (
+        _Bar(
+            total=solver.param.max_iter, initial=solver.iter, disable=None if solver.is_root else True, **layout
+        ) as bar,
+        solver.observed_by([bar]),
+    ):
         yield

@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.formats import atomic, binary, hdf5
-from pycaffe_lite.formats.blobs import blob_to_array, fill_blob
+from pycaffe_lite.formats.blobs import array_to_blob, blob_to_array, fill_blob
 from pycaffe_lite.formats.paths import StrPath, resolve_path
 from pycaffe_lite.formats.weights import check_serialisable
 from pycaffe_lite.proto import caffe_pb2
@@ -21,7 +21,7 @@ _HDF5_EXTRAS = "pycaffe_lite"  # a dataset of bytes: the SolverState message wit
 
 @dataclass
 class SolverState:
-    """A solver at one iteration. The last five fields are absent from Caffe's own files."""
+    """A solver at one iteration. The fields after `current_step` are absent from Caffe's own files."""
 
     iteration: int
     learned_net: str
@@ -32,6 +32,7 @@ class SolverState:
     train_draw: int | None = None
     recent_losses: list[float] = field(default_factory=list)
     best_score: float | None = None
+    layer_states: list[np.ndarray] = field(default_factory=list)
 
 
 def read_solverstate(path: StrPath) -> SolverState:
@@ -51,6 +52,7 @@ def read_solverstate(path: StrPath) -> SolverState:
         history=history,
         current_step=message.current_step,
         recent_losses=list(message.recent_losses),
+        layer_states=[blob_to_array(blob, where=f"A layer's state in {path}") for blob in message.layer_states],
         **{name: getattr(message, name) for name in _OPTIONAL_FIELDS if message.HasField(name)},
     )
 
@@ -63,6 +65,7 @@ def write_solverstate(path: StrPath, state: SolverState) -> None:
         current_step=state.current_step,
         format_version=FORMAT_VERSION,
         recent_losses=state.recent_losses,
+        layer_states=map(array_to_blob, state.layer_states),
         **{name: getattr(state, name) for name in _OPTIONAL_FIELDS},
     )
     if hdf5.wants_hdf5(path):

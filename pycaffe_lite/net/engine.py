@@ -22,7 +22,7 @@ from pycaffe_lite.net.parameters import Parameters, create_blobs
 from pycaffe_lite.net.passes import BackwardPass, ForwardPass
 from pycaffe_lite.net.program import FORWARD, Request
 from pycaffe_lite.net.segment import Segment
-from pycaffe_lite.net.tracing import top_shapes
+from pycaffe_lite.net.tracing import trace_shapes
 from pycaffe_lite.net.wiring import Node, Value, mark_gradient_flow, output_names
 
 _CACHED_ROUTES = 16
@@ -71,10 +71,11 @@ class Engine:
         self.draws = Draws(seed)
         self.parameters = Parameters(device)
         self.outputs = output_names(nodes)
+        self.has_loss = any(top.loss_weight for node in nodes for top in node.tops)
         self.blobs = {top.name: Blob(top.name, top.loss_weight) for node in nodes for top in node.tops}
         self._hosts = {node: HostStage(node, self.blobs) for node in nodes if isinstance(node.layer, HostLayer)}
         self._passes: list[ForwardPass | None] = [None] * len(nodes)  # The one that last ran each node.
-        self._states: dict[tuple[int, int], np.ndarray] = {}
+        self.states: dict[tuple[int, int], np.ndarray] = {}  # What recurrent layers carry from pass to pass.
         self._summed_from: dict[Value, int] = {}  # A diff holds what the layers from this position on add to it.
         self._origins = feeds.trace_rows(nodes, self.reshape(set_up=True))
         self.parameters.place()
@@ -103,7 +104,9 @@ class Engine:
                 with node.blamed():
                     host.layer.reshape(host.bottoms, host.tops)
             else:
-                for top, shape in zip(node.tops, top_shapes(node, bottoms), strict=True):
+                tops, states = trace_shapes(node, bottoms)
+                self.states = {key: np.zeros(shape, np.float32) for key, shape in states.items()} | self.states
+                for top, shape in zip(node.tops, tops, strict=True):
                     self.blobs[top.name].shape = shape
             shapes |= {top: self.blobs[top.name].shape for top in node.tops}
         return shapes
@@ -171,7 +174,7 @@ class Engine:
             shapes.append(blob.shape)
         program = segment.program(shapes, segment.request)
         for key, port in program.states.items():
-            state = self._states.get(key)
+            state = self.states.get(key)
             inputs.append(np.zeros(port.shape, np.float32) if state is None or state.shape != port.shape else state)
         if program.is_random:
             inputs.append(self.draws.key())
@@ -187,7 +190,7 @@ class Engine:
                 lent.append(blob)
         run.run(inputs)
         for key, port in program.states.items():
-            self._states[key] = port.read()
+            self.states[key] = port.read()
         for blob in lent:
             blob.values.update_if_held(blob.shape)
         return run

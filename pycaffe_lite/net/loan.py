@@ -15,7 +15,7 @@ class Loan:
         self._owner: weakref.ref[np.ndarray] | None = None
 
     def lend(self) -> np.ndarray:
-        owner = self._owner and self._owner()
+        owner = None if self._owner is None else self._owner()
         if owner is None:
             owner = np.asarray(self.array.data)  # Its base is no array, so views do not look past it.
             self._owner = weakref.ref(owner)

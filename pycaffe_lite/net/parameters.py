@@ -24,9 +24,9 @@ from pycaffe_lite.proto import caffe_pb2
 class Parameter:
     """One array of weights, which several layers may share."""
 
-    def __init__(self, value: Slot, learnable: bool = True) -> None:
+    def __init__(self, value: Slot, learnable: bool = True, bound: float | None = None, optional: bool = False) -> None:
         self.value, self.diff = value, Slot(value.shape)
-        self.learnable = learnable
+        self.learnable, self.bound, self.optional = learnable, bound, optional
         self.layer = ""  # The first that uses it.
         self.multipliers: dict[str, float] = {}
 
@@ -39,9 +39,9 @@ class Parameter:
         return self.multipliers.get("decay_mult", 1.0)
 
     @property
-    def treatment(self) -> tuple[float, float, bool]:
+    def treatment(self) -> tuple[float, float, bool, float]:
         """Parameters that agree in this are updated alike."""
-        return self.lr_mult, self.decay_mult, self.learnable
+        return self.lr_mult, self.decay_mult, self.learnable, self.bound or 0.0
 
     def takes_gradient(self, forced: bool) -> bool:
         return self.learnable and (forced or self.lr_mult != 0)
@@ -98,7 +98,7 @@ def create_blobs(layer: str, weights: Sequence[Weight], seed: int) -> BlobList:
     def create(index: int, weight: Weight) -> ParamBlob:
         shape, entropy = checked_shape(weight.shape), [seed, stable_hash(layer), index]
         slot = Slot(shape, lambda: weight.fill(shape, np.random.default_rng(entropy)))
-        return ParamBlob(Parameter(slot, weight.learnable))
+        return ParamBlob(Parameter(slot, weight.learnable, weight.bound, weight.optional))
 
     return BlobList(create(index, weight) for index, weight in enumerate(weights))
 
@@ -174,17 +174,18 @@ class Parameters:
         return [name for name, blobs in self.by_layer.items() if any(blob.parameter not in given for blob in blobs)]
 
     def _pairs(self, others: Mapping[str, Sequence[Any]], source: str) -> list[tuple[ParamBlob, Any]]:
-        pairs = []
+        pairs: list[tuple[ParamBlob, Any]] = []
         for name, blobs in self.by_layer.items():
             if name not in others:
                 continue
             stored, wanted = [other.shape for other in others[name]], [blob.shape for blob in blobs]
-            if len(stored) != len(wanted) or not all(map(_fits, stored, blobs)):
+            required = sum(not blob.parameter.optional for blob in blobs)
+            if len(stored) not in (len(wanted), required) or not all(map(_fits, stored, blobs)):
                 raise CaffeError(
                     f"Layer '{name}' has blobs {_listed(wanted)}, but {source} has {_listed(stored)} under that name. "
                     "To learn this layer from scratch, rename it."
                 )
-            pairs += zip(blobs, others[name], strict=True)
+            pairs += zip(blobs, others[name], strict=False)
         return pairs
 
 

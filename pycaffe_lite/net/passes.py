@@ -81,7 +81,7 @@ class ForwardPass:
         return program.forward_pass is not None and program.forward_pass() is self
 
     def _move_in(self, program: Program, inputs: list[np.ndarray]) -> None:
-        tenant = program.forward_pass and program.forward_pass()
+        tenant = None if program.forward_pass is None else program.forward_pass()
         if tenant is not None and tenant.program is program and tenant._saved_inputs is None:
             tenant._saved_inputs = [port.read() for port in program.inputs]
         for port, values in zip(program.inputs, inputs, strict=False):

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from pycaffe_lite.graph.device import Device
 from pycaffe_lite.graph.view import Shape
 from pycaffe_lite.net.program import Program, Request
 from pycaffe_lite.net.wiring import Node, Value
 
-_CACHED_PROGRAMS = 4
+# An image pyramid comes back to a dozen shapes, each with a small plan. Large plans are not worth their memory.
+_CACHED_PROGRAMS = 24
+_CACHED_BYTES = 256 * 2**20
 _LOOKS_BEFORE_KEEPING_ALL = 2
 
 
@@ -70,7 +73,8 @@ class Segment:
                 if index:
                     self._programs.insert(0, self._programs.pop(index))
                 return program
-        del self._programs[_CACHED_PROGRAMS - 1 :]
+        affordable = sum(total <= _CACHED_BYTES for total in accumulate(old.plan.bytes for old in self._programs))
+        del self._programs[min(max(affordable, 1), _CACHED_PROGRAMS - 1) :]
         self._programs.insert(0, self.plan(shapes, self._kept, request))
         return self._programs[0]
 

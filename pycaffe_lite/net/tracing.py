@@ -108,7 +108,8 @@ def check_declaration(node: Node, shapes: Sequence[Shape]) -> None:
             )
 
 
-def top_shapes(node: Node, shapes: Sequence[Shape]) -> list[Shape]:
-    """Trace a graph layer for its shapes alone, which takes no memory."""
+def trace_shapes(node: Node, shapes: Sequence[Shape]) -> tuple[list[Shape], dict[tuple[int, int], Shape]]:
+    """The shapes of a graph layer's tops and of its states. Tracing for them takes no memory."""
     trace = Trace(View.dense, lambda parameter: View.dense(parameter.value.shape))
-    return [top.shape for top in trace.run(node, [fn.source(View.dense(shape)) for shape in shapes])]
+    tops = trace.run(node, [fn.source(View.dense(shape)) for shape in shapes])
+    return [top.shape for top in tops], {key: state.shape for key, state in trace.states.items()}

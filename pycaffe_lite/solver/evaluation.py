@@ -38,7 +38,7 @@ def evaluate(
     net.passes = 0
     for number, start in enumerate(range(0, total, size)):
         rows = min(size, total - start)
-        loss += rows * net.engine.forward(net.engine.whole, None if rows == size else rows)
+        loss += rows * (net.engine.forward(net.engine.whole) if rows == size else _forward_short(net, rows))
         outputs = read_outputs(net)
         on_batch(number, outputs)
         for name, values in outputs.items():
@@ -47,6 +47,15 @@ def evaluate(
             sums[name] = earlier + term if earlier.shape == term.shape else np.asarray(_mean(earlier) + _mean(term))
     means = {name: np.asarray(values / total) for name, values in sums.items()}
     return Evaluation(means, loss / total, _coverage(total, feed.records) if feed else f"{total:,} batches")
+
+
+def _forward_short(net: Net, rows: int) -> float:
+    try:
+        return net.engine.forward(net.engine.whole, rows)
+    except CaffeError as error:
+        raise CaffeError(
+            f"{error}\nThis was in the last batch, of {rows} rows. For whole batches, set test_iter or --iterations."
+        ) from error
 
 
 def read_outputs(net: Net) -> dict[str, np.ndarray]:

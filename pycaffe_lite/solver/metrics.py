@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from pycaffe_lite.errors import CaffeError, did_you_mean
 from pycaffe_lite.formats import atomic
+from pycaffe_lite.formats.tables import as_text
 from pycaffe_lite.solver.evaluation import Evaluation, Outputs, read_outputs
 from pycaffe_lite.solver.observers import Observer
 
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 COLUMNS = ("iteration", "net", "name", "value")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class MetricsFile(Observer):
@@ -40,10 +40,11 @@ class MetricsFile(Observer):
         self._append(solver.iter, "train", own | _means(read_outputs(solver.net)))
 
     def on_test(self, solver: Solver, index: int, result: Evaluation) -> None:
-        self._append(solver.iter, f"test{index or ''}", {"total_loss": result.loss} | _means(result.outputs))
+        total = {"total_loss": result.loss} if solver.test_nets[index].engine.has_loss else {}
+        self._append(solver.iter, f"test{index or ''}", total | _means(result.outputs))
 
     def _append(self, iteration: int, net: str, numbers: dict[str, float]) -> None:
-        rows = [(iteration, net, _as_text(name), f"{value:.7g}") for name, value in numbers.items()]
+        rows = [(iteration, net, as_text(name), f"{value:.7g}") for name, value in numbers.items()]
         with atomic.reporting(self.path), self.path.open("ab") as file:
             file.write(_encode(rows))
 
@@ -72,10 +73,6 @@ class BestKeeper(Observer):
 
 def _means(outputs: Outputs) -> dict[str, float]:
     return {name: float(values.mean()) for name, values in outputs.items() if values.size}
-
-
-def _as_text(name: str) -> str:
-    return f"'{name}" if name.startswith(_FORMULA_STARTS) else name
 
 
 def _encode(rows: Iterable[Iterable[object]]) -> bytes:

@@ -1,13 +1,14 @@
 """The nets that a solver names, and whether they can learn."""
 
 from collections.abc import Iterator
+from typing import TypeAlias
 
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.graph.device import Device
 from pycaffe_lite.net.net import Net, load_net
 from pycaffe_lite.proto import caffe_pb2
 
-Definition = str | caffe_pb2.NetParameter
+Definition: TypeAlias = str | caffe_pb2.NetParameter
 _TRAIN_FIELDS = ("net", "net_param", "train_net", "train_net_param")
 
 
@@ -47,7 +48,7 @@ def _test_definitions(options: caffe_pb2.SolverParameter, shared: Definition | N
 
 def check_can_learn(net: Net) -> None:
     engine = net.engine
-    if not any(top.loss_weight for node in engine.nodes for top in node.tops):
+    if not engine.has_loss:
         raise CaffeError(
             f"{net.source} has no loss in the TRAIN phase, so nothing would be learnt. "
             "Add a loss layer, or a loss_weight to a layer."

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from pycaffe_lite.errors import CaffeError, did_you_mean
 from pycaffe_lite.proto import caffe_pb2
 
-Options = caffe_pb2.SolverParameter
+Options: TypeAlias = caffe_pb2.SolverParameter
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from pycaffe_lite.errors import CaffeError, did_you_mean
 from pycaffe_lite.graph import functions as fn
 from pycaffe_lite.graph.tensor import Tensor
 from pycaffe_lite.proto import caffe_pb2
 
-Options = caffe_pb2.SolverParameter
+Options: TypeAlias = caffe_pb2.SolverParameter
 Step = tuple[Tensor, Sequence[Tensor]]
 
 

@@ -77,6 +77,7 @@ class Snapshots:
             train_draw=solver.net.passes * solver.batch_size,
             recent_losses=list(solver.recent_losses),
             best_score=solver.best_score,
+            layer_states=[state for _, state in sorted(solver.net.engine.states.items())],
         )
         logger.info("Snapshotting solver state to %s file %s", self._format_name, path)
         write_solverstate(path, state)
@@ -91,6 +92,7 @@ class Snapshots:
         solver.updater.restart_averages()
         for slot, values in zip(self._state_slots(), state.history, strict=False):
             slot.write(values)
+        net.engine.states.update(zip(sorted(net.engine.states), state.layer_states, strict=False))
         if state.random_seed is not None:
             for one in (net, *solver.test_nets):
                 one.seed = state.random_seed

@@ -48,6 +48,11 @@ def device_asked_by(options: caffe_pb2.SolverParameter) -> Device:
     return choose_device(options.device_id if wants_gpu else None)
 
 
+def _scripted_device(options: caffe_pb2.SolverParameter) -> Device:
+    """As in pycaffe, `set_mode_gpu` decides and the file does not. A file that asks in vain still gets its notice."""
+    return device_asked_by(options) if options.HasField("solver_mode") and not gpu_available() else current_device()
+
+
 class Solver:
     """Trains the net that a solver file, or a SolverParameter message, describes.
 
@@ -74,7 +79,7 @@ class Solver:
             raise CaffeError(f"{self.source}: {error}") from None
 
         seed = new_seed() if options.random_seed < 0 else options.random_seed
-        self.net, self.test_nets = create_nets(options, self.source, device or current_device(), seed)
+        self.net, self.test_nets = create_nets(options, self.source, device or _scripted_device(options), seed)
         if options.weights:
             files = [file.strip() for entry in options.weights for file in entry.split(",")]
             self.load_weights(*files)
@@ -270,9 +275,9 @@ class Solver:
         """Caffe ends with one more forward pass. Here it leaves the statistics and the data position as they were."""
         engine = self.net.engine
         statistics = {p.value: p.value.read() for p in engine.parameters.unique if not p.learnable}
-        passes, losses = self.net.passes, self.recent_losses.copy()
+        passes, states, losses = self.net.passes, dict(engine.states), self.recent_losses.copy()
         losses.append(engine.forward(engine.whole))
-        self.net.passes = passes
+        self.net.passes, engine.states = passes, states
         for slot, values in statistics.items():
             slot.write(values)
         return sum(losses) / len(losses)

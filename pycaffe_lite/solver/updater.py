@@ -1,7 +1,8 @@
 """One update of every parameter, as a single program."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import reduce
+from itertools import groupby
 from math import prod
 from operator import add, attrgetter
 
@@ -67,7 +68,7 @@ class Updater:
     def _build(self) -> None:
         engine, options = self._engine, self._options
         trained = [parameter for parameter in engine.parameters.in_memory if parameter.takes_gradient(engine.forced)]
-        runs = list(self._runs(trained))
+        runs = self._runs(trained)
         self._multipliers = np.array([*(run[0].lr_mult for run in runs), 0.0])
         self._numbers = Port(engine.device, engine.device.new_view(self._multipliers.shape))
         numbers = [fn.source(self._numbers.view.narrow(0, index, 1)) for index in range(len(runs) + 1)]
@@ -93,6 +94,8 @@ class Updater:
             gradient += (weights if options.regularization_type == "L2" else (weights > 0) - (weights < 0)) * decay
         step, new_history = self.rule.step(options, gradient, rate, *history)
         updated = weights - step
+        if first.bound:
+            updated = fn.minimum(fn.maximum(updated, -first.bound), first.bound)
         for constraint in self._constraints.get(first, ()):
             updated = constraint(updated.reshape(first.value.shape)).reshape(weights.shape)
         return fn.assign({weights: updated, diff: step, **dict(zip(history, new_history, strict=True))})
@@ -102,18 +105,12 @@ class Updater:
         average = self._source([self.averages[parameter] for parameter in run])
         return fn.assign({average: average + (weights - average) * share})
 
-    def _runs(self, parameters: list[Parameter]) -> Iterator[Run]:
-        own, run, kind = self._engine.parameters.values, [], None
-        for parameter in parameters:
-            stands_alone = parameter in self._constraints or parameter.value.arena is not own
-            new_kind = parameter if stands_alone else parameter.treatment
-            if run and new_kind != kind:
-                yield run
-                run = []
-            run.append(parameter)
-            kind = new_kind
-        if run:
-            yield run
+    def _runs(self, parameters: list[Parameter]) -> list[Run]:
+        def kind(parameter: Parameter) -> object:
+            is_borrowed = parameter.value.arena is not self._engine.parameters.values
+            return parameter if is_borrowed or parameter in self._constraints else parameter.treatment
+
+        return [list(run) for _, run in groupby(parameters, kind)]
 
     def _source(self, slots: list[Slot]) -> Tensor:
         """Neighbouring slots as one tensor, with the zeros that align them."""
