@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 from harness import report
-from harness.contender import ENGINES, OURS, Contender, Settings, race
+from harness.contender import ENGINES, OURS, Contender, Settings, machine_is_busy, race
 from harness.options import CORES, add_timing_options, find_workloads, make_parser
 from harness.workload import Workload
 from pycaffe_lite.devices.selection import gpu_obstacle
@@ -99,6 +99,7 @@ def measure(workloads: Sequence[Workload], options: argparse.Namespace, settings
         for workload, field in fields.items():
             race(field, options.seconds, options.rounds)
             rows.append(summarise(workload, field, TOLERANCE["tf32" if options.tf32 else "float32"]))
+            rows[-1]["busy"] = len(field) > 1 and machine_is_busy()
             times = ", ".join(f"{engine} {report.number(ms)}" for engine, ms in report.times(rows[-1]).items())
             print(f"{workload.name}: {times}", file=sys.stderr)
         return rows

@@ -71,6 +71,7 @@ def environment(settings: Settings) -> dict[str, str]:
         "OPENBLAS_NUM_THREADS": threads,
         "TORCHINDUCTOR_CACHE_DIR": str(CACHE / "inductor"),
         "TORCHINDUCTOR_FREEZING": "1",  # folds weights, in inference only
+        "PYCAFFE_LITE_TF32": str(int(settings.tf32)),
         **({} if settings.tf32 else {"NVIDIA_TF32_OVERRIDE": "0"}),  # binds cuDNN and cuBLAS, whoever calls them
         **(_AVX2 if settings.avx2 else {}),
     }
@@ -155,6 +156,20 @@ class Contender:
         lines = [line for line in log.splitlines() if not line.startswith(("***", " "))]  # no stack traces
         self.error = lines[-1][:300] if lines else f"exit status {status}"
         print(f"{self.engine} failed on {self.workload.name}:\n{log[-2000:]}\n", file=sys.stderr)
+
+
+def machine_is_busy() -> bool:
+    """Whether something else keeps half a core busy, where Linux tells. That slows some thread pools tenfold."""
+    counters, window = Path("/proc/stat"), 0.2
+    if not counters.exists():
+        return False
+
+    def busy_seconds_after(pause: float) -> float:
+        time.sleep(pause)
+        return sum(map(int, counters.read_text().split()[1:4])) / os.sysconf("SC_CLK_TCK")  # user, nice and system
+
+    before = busy_seconds_after(_SETTLE_SECONDS)
+    return busy_seconds_after(window) - before > window / 2
 
 
 def race(contenders: Sequence[Contender], seconds: float, rounds: int) -> None:

@@ -16,7 +16,7 @@ def make_parser(description: str | None, only: list[str] | None = None) -> argpa
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
     add("--workloads", nargs="+", type=Path, default=FOLDERS, metavar="DIR", help="folders of .prototxt files")
-    add("--only", nargs="+", default=only, metavar="NAME", help="the workloads whose names hold one of these")
+    add("--only", nargs="+", default=only, metavar="NAME", help="names, or the start of any word in them")
     add("--threads", type=int, default=CORES, help="for every engine (default: %(default)s)")
     add(
         "--image-shape",
@@ -36,7 +36,7 @@ def add_timing_options(parser: argparse.ArgumentParser) -> None:
 
 def find_workloads(options: argparse.Namespace) -> list[Workload]:
     paths = [path for folder in options.workloads for path in sorted(folder.glob("*.prototxt"))]
-    paths = [path for path in paths if not options.only or any(name in path.stem for name in options.only)]
+    paths = [path for path in paths if not options.only or any(f"_{name}" in f"_{path.stem}" for name in options.only)]
     if not paths:
         sys.exit(f"No workload matches in {', '.join(map(str, options.workloads))}. See --workloads and --only.")
     try:

@@ -70,6 +70,8 @@ def _notes(rows: Sequence[dict]) -> Iterable[str]:
     gaps = [record["gap"] for row in rows for record in row["engines"].values() if record["gap"] is not None]
     if gaps:
         yield f"Outputs and first losses differ between engines by at most {max(gaps):.0e} of their largest value."
+    if busy := [row["name"] for row in rows if row["busy"]]:
+        yield f"Other programs were running, so do not trust the times of: {', '.join(busy)}."
     for row in rows:
         if row["random"] and len(times(row)) > 1:
             yield f"{row['name']}: not compared, since each engine draws its own dropout."
