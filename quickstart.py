@@ -36,28 +36,28 @@ def install(environment: Path, package: str) -> Path:
 
 
 def first_run(programs: Path) -> None:
-    """The nets name `data/...`, which is looked for in the working directory first: here, the Fashion-MNIST slice."""
+    """The net names `data/...`, which is looked for in the working directory first: here, the Fashion-MNIST slice."""
     OUTPUT.mkdir(parents=True, exist_ok=True)
     caffe, weights = programs / "pycaffe-lite", OUTPUT / "snapshots" / "quickstart_iter_400.caffemodel"
     if not (OUTPUT / "data" / "train_db").exists():
         prepare = [programs / "python", EXAMPLE / "prepare.py", "--idx", EXAMPLE / "fashion", "--output", "data"]
         run("Pack a slice of Fashion-MNIST", prepare, OUTPUT)
     run("Train", [caffe, "train", "--solver", EXAMPLE / "solver_quickstart.prototxt"], OUTPUT)
-    test = [caffe, "test", "--model", EXAMPLE / "lenet.prototxt", "--weights", weights, "--iterations", "10"]
-    run("Test", test, OUTPUT)
-    predict = [caffe, "predict", "--model", EXAMPLE / "lenet_predict.prototxt", "--weights", weights]
-    run("Predict", [*predict, "--outfile", "predictions.csv", "--label_number", "10", "--score_index", "1"], OUTPUT)
+    model = ["--model", EXAMPLE / "lenet.prototxt", "--weights", weights]
+    run("Test", [caffe, "test", *model], OUTPUT)
+    classes = EXAMPLE / "fashion" / "classes.txt"
+    run("Predict", [caffe, "predict", *model, "--classes", classes, "--outfile", "predictions.csv"], OUTPUT)
     show_predictions(OUTPUT / "predictions.csv")
     activate = programs / "activate" if os.name == "nt" else f". {programs / 'activate'}"
     print(f"\nThe weights and the predictions are in {OUTPUT}.\nTo go on: {activate}, then pycaffe-lite --help")
 
 
 def show_predictions(path: Path) -> None:
-    names = (EXAMPLE / "fashion" / "classes.txt").read_text().splitlines()
-    rows = [[float(cell) for cell in row] for row in csv.reader(path.read_text().splitlines())]
+    (_, *classes), *rows = csv.reader(path.read_text(encoding="utf-8-sig").splitlines())
     print(f"\n{path.name} has {len(rows):,} rows of class probabilities. The first images look like:")
-    for number, row in enumerate(rows[:5], 1):
-        print(f"  {number}. {names[row.index(max(row))]} ({max(row):.0%})")
+    for image, *cells in rows[:5]:
+        probability, name = max(zip(map(float, cells), classes, strict=True))
+        print(f"  {image}: {name} ({probability:.0%})")
 
 
 def main() -> None:

@@ -74,7 +74,7 @@ def pack(idx: Path, output: Path, backend: str) -> None:
             if len(images) != len(labels):
                 raise CaffeError(f"{idx} has {len(images):,} {part} images but {len(labels):,} labels. Check --idx.")
             records = (
-                (record_key(number, part), datum_value(label, image[..., np.newaxis]))
+                (record_key(number, f"{part}-{number}"), datum_value(label, image[..., np.newaxis]))
                 for number, (label, image) in enumerate(zip(labels.tolist(), images, strict=True))
             )
             write_records(stack.enter_context(new_database(output / database, Labelling())), backend, records)
