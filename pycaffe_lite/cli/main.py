@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 
 from pycaffe_lite.cli.logs import logging_to_stderr
 from pycaffe_lite.cli.parsing import UsageError, help_text, parse, table
@@ -18,10 +19,22 @@ COMMANDS = {
     "test": "Score trained weights on a net's own data.",
     "time": "Time a net's passes, layer by layer.",
     "predict": "Predict for images, with test-time augmentation and ensembles.",
+    "ensemble": "Score prediction files, and fuse them.",
+    "plot": "Draw the curves of training runs.",
     "convert_imageset": "Pack images into a database of Datums, for Data layers.",
     "convert_imageset_compact": "Pack image files as they are, for COMPACT_DATA layers.",
     "compute_image_mean": "Write the mean image of a database.",
+    "pack": "Store the weights of binary layers as bits.",
     "preview": "Draw a contact sheet of what a net's data layer gives.",
+    "summary": "Print each layer's shapes, parameters and operations.",
+    "draw": "Draw a net.",
+    "extract_features": "Store a net's blobs in databases.",
+    "export": "Write a trained net as an ONNX model.",
+    "upgrade": "Rewrite old nets, solvers and weights for Caffe 1.0, or make a deploy file.",
+    "upgrade_net_proto_text": "Caffe's name for upgrade --model.",
+    "upgrade_net_proto_binary": "Caffe's name for upgrade --weights.",
+    "upgrade_solver_proto_text": "Caffe's name for upgrade --solver.",
+    "run": "Run a Python script in which `import caffe` gives pycaffe-lite.",
 }
 
 _HELP = {"-h", "--h", "-help", "--help", "-helpshort", "--helpshort"}
@@ -70,7 +83,8 @@ def _dispatch(words: list[str]) -> int:
 
     name = _take_command_name(words)
     command_class = importlib.import_module(f"pycaffe_lite.cli.{name}").Command
-    if _HELP.intersection(words):
+    words = command_class.fence(words)
+    if _HELP.intersection(takewhile("--".__ne__, words)):
         print(help_text(name, command_class))
         return 0
     try:

@@ -4,8 +4,9 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from pycaffe_lite.cli.command import BaseCommand, argument, flag
+from pycaffe_lite.cli.command import argument, flag
 from pycaffe_lite.cli.parsing import UsageError
+from pycaffe_lite.cli.running import NetCommand, Phase
 from pycaffe_lite.errors import CaffeError
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ log = logging.getLogger(__name__)
 _SHOWN_ROWS = 20
 
 
-class Command(BaseCommand):
+class Command(NetCommand):
     """Predict a row for each image, with the net's own preprocessing. Where there are labels, score the result.
 
     Examples:
@@ -52,14 +53,10 @@ class Command(BaseCommand):
     batch_size: int | None = flag("Default: the data layer's.", None, minimum=1)
     curve: str | None = flag("Draw log loss and accuracy against passes in this picture.", None)
     confusion: str | None = flag("Draw the confusion matrix in this picture.", None)
-    phase: Literal["TRAIN", "TEST"] = flag("The net's phase.", "TEST")
-    stage: list[str] = flag("The net's stages, separated by commas.", [])
-    level: int | None = flag("The net's level.", None)
-    gpu: int | None = flag("Run on the GPU with this number.", None)
+    phase: Phase = flag("The net's phase.", "TEST")
 
     def run(self) -> None:
         from pycaffe_lite.data.packing import read_classes
-        from pycaffe_lite.devices.selection import choose_device
         from pycaffe_lite.predict.predictor import Predictor
         from pycaffe_lite.proto import caffe_pb2
 
@@ -74,7 +71,7 @@ class Command(BaseCommand):
             level=self.level,
             transform=self.transform,
             class_names=read_classes(self.classes) if self.classes else None,
-            device=choose_device(None if self.gpu is None or self.gpu < 0 else self.gpu),
+            device=self.device(),
         )
         with predictor.job(
             self.images or None,

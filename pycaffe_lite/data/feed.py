@@ -13,7 +13,7 @@ from pycaffe_lite.data.contact_sheet import contact_sheet
 from pycaffe_lite.data.hdf5_feed import Hdf5Feed
 from pycaffe_lite.data.image_feed import ImageFeed
 from pycaffe_lite.data.prefetch import Prefetcher
-from pycaffe_lite.data.sources import CompactSource, DatumSource, ImageSource, ListSource, holds_datums
+from pycaffe_lite.data.sources import CompactSource, DatumSource, ImageSource, ListSource, open_source
 from pycaffe_lite.data.stream import Feed, naming_layer
 from pycaffe_lite.data.transform import read_mean
 from pycaffe_lite.errors import CaffeError
@@ -66,8 +66,7 @@ def open_images(
         channels = layer_channels or channels or (1 if layer.type == "CompactData" else None)
         source: ImageSource
         if isinstance(images, Path):
-            database = open_database(images)
-            source = (DatumSource if holds_datums(database) else CompactSource)(database, channels)
+            source = open_source(images, channels)
             source.size = size
         elif not len(images.names if isinstance(images, ImageList) else images):
             raise CaffeError("No images were given.")

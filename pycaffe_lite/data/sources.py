@@ -10,9 +10,10 @@ import numpy as np
 
 from pycaffe_lite.data.transform import Images
 from pycaffe_lite.errors import CaffeError
-from pycaffe_lite.formats.databases import Database, Labelling
+from pycaffe_lite.formats.databases import Database, Labelling, open_database
 from pycaffe_lite.formats.images import decode_image, read_image, resize_image, with_channels
 from pycaffe_lite.formats.lists import NO_LABEL, ImageList
+from pycaffe_lite.formats.paths import StrPath
 from pycaffe_lite.formats.records import parse_datum, record_name, split_compact
 from pycaffe_lite.proto import caffe_pb2
 
@@ -80,6 +81,12 @@ class _DatabaseSource(ImageSource):
 def holds_datums(database: Database) -> bool:
     """Tell a database of Datums from a compact one."""
     return parse_datum(database.values([0])[0]) is not None
+
+
+def open_source(path: StrPath, channels: int | None) -> ImageSource:
+    """Open a database of either form."""
+    database = open_database(path)
+    return (DatumSource if holds_datums(database) else CompactSource)(database, channels)
 
 
 class CompactSource(_DatabaseSource):

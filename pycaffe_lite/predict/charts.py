@@ -64,11 +64,10 @@ def draw_passes(curve: Sequence[Score], path: StrPath) -> None:
 
 def draw_confusion(predictions: Predictions, path: StrPath) -> None:
     """Draw where each class's rows went. Of very many classes, those with most rows are drawn."""
-    score, labels = predictions.score, predictions.labels
-    assert labels is not None
-    sizes = np.bincount(labels[labels >= 0], minlength=predictions.values.shape[1])
+    score, (values, labels) = predictions.score, predictions.labelled_rows()
+    sizes = np.bincount(labels, minlength=values.shape[1])
     drawn = np.sort(np.argsort(-sizes, kind="stable")[:_MAX_DRAWN_CLASSES])
-    counts = confusion(predictions.values, labels, drawn)
+    counts = confusion(values, labels, drawn)
     shares = counts / np.maximum(sizes[drawn], 1)[:, None]
     names = [_drawable(predictions.column_names[at]) for at in drawn]
     side = max(5.5, 3 + 0.085 * len(drawn))

@@ -1,7 +1,6 @@
 """Prediction files: CSV, as we write it and as spreadsheets save it again, and .npy."""
 
 import csv
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
@@ -11,11 +10,9 @@ import numpy as np
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.formats.atomic import atomic_path
 from pycaffe_lite.formats.paths import StrPath
-from pycaffe_lite.predict.tables import Table, is_number, read_table
+from pycaffe_lite.formats.tables import Table, as_text, read_table
 
 _NAME_HEADING = "image"
-# A spreadsheet would run such a cell as a formula. A leading apostrophe makes it text.
-_FORMULA = re.compile(r"'*\s*[=+\-@]")
 
 
 def is_array_file(path: StrPath) -> bool:
@@ -33,15 +30,15 @@ def write_values(
     """Without `names`, this is the fork's file."""
     rows: Iterator[list[str]] = ([f"{value:.7g}" for value in row.tolist()] for row in values)
     if names is not None:
-        named = ([_as_text(name), *row] for name, row in zip(names, rows, strict=True))
-        rows = chain([[_NAME_HEADING, *map(_as_text, columns)]], named)
+        named = ([as_text(name), *row] for name, row in zip(names, rows, strict=True))
+        rows = chain([[_NAME_HEADING, *map(as_text, columns)]], named)
     _write_rows(path, rows)
 
 
 def write_top(path: StrPath, names: Sequence[str], tops: Sequence[Sequence[tuple[str, float]]]) -> None:
     header = [f"{kind}_{rank + 1}" for rank in range(len(tops[0])) for kind in ("class", "probability")]
     rows = (
-        [_as_text(name), *(cell for label, value in top for cell in (_as_text(label), f"{value:.7g}"))]
+        [as_text(name), *(cell for label, value in top for cell in (as_text(label), f"{value:.7g}"))]
         for name, top in zip(names, tops, strict=True)
     )
     _write_rows(path, chain([[_NAME_HEADING, *header]], rows))
@@ -50,14 +47,6 @@ def write_top(path: StrPath, names: Sequence[str], tops: Sequence[Sequence[tuple
 def _write_rows(path: StrPath, rows: Iterable[Sequence[str]]) -> None:
     with atomic_path(path) as temporary, temporary.open("w", -1, "utf-8", "surrogateescape", "") as file:
         csv.writer(file, lineterminator="\n").writerows(rows)
-
-
-def _as_text(name: str) -> str:
-    return f"'{name}" if _FORMULA.match(name) and not is_number(name) else name
-
-
-def _from_text(cell: str) -> str:
-    return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell
 
 
 def read_predictions(path: StrPath) -> tuple[np.ndarray, list[str] | None, list[str] | None]:
@@ -85,8 +74,8 @@ def _read_csv(path: StrPath) -> tuple[np.ndarray, list[str] | None, list[str] | 
         return table.numbers(range(table.width)), None, None
     at = _name_column(table)
     wanted = [column for column in range(table.width) if column != at]
-    columns = None if table.header is None else [_from_text(table.header[column]) for column in wanted]
-    names = None if at is None else [_from_text(cell).replace("\\", "/") for cell in table.texts(at)]
+    columns = None if table.header is None else [table.header[column] for column in wanted]
+    names = None if at is None else [cell.replace("\\", "/") for cell in table.texts(at)]
     return table.numbers(wanted), names, columns
 
 

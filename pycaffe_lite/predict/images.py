@@ -23,7 +23,7 @@ Found: TypeAlias = Path | ImageList | np.ndarray | Sequence[StrPath | np.ndarray
 
 
 def find(images: Images, class_names: list[str] | None, root: StrPath = "") -> Found:
-    """Work out what `images` is; a Path is a database. Folders and words are labels only by `class_names`, the net's own table."""
+    """Work out what `images` is; a Path is a database. Folders and words get their labels from `class_names`."""
     if isinstance(images, str | os.PathLike):
         images = [images]
     if isinstance(images, np.ndarray):

@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pycaffe_lite.errors import CaffeError
-
 _CLIP = 1e-15  # Kaggle's
 
 
@@ -18,8 +16,6 @@ class Score:
     @classmethod
     def of_totals(cls, totals: np.ndarray) -> "Score":
         loss, hits, rows = totals.tolist()
-        if not rows:
-            raise CaffeError("No row has a label, so there is nothing to score. Give labelled data.")
         return cls(loss / rows, hits / rows, round(rows))
 
     def __str__(self) -> str:

@@ -27,9 +27,13 @@ class Predictions:
 
     @property
     def score(self) -> metrics.Score:
-        if self.labels is None:
+        return metrics.score(*self.labelled_rows())
+
+    def labelled_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the values and the labels of the rows that have one."""
+        if self.labels is None or self.labels.max() < 0:
             raise CaffeError("There are no labels to score by, or the output is not class probabilities.")
-        return metrics.score(self.values, self.labels)
+        return self.values[self.labels >= 0], self.labels[self.labels >= 0]
 
     @property
     def column_names(self) -> list[str]:
