@@ -43,6 +43,12 @@ class Device(ABC):
     def download(self, source: View, out: np.ndarray) -> None:
         """Wait for the programs started so far, and copy to a host array."""
 
+    def download_later(self, source: View) -> Callable[[], np.ndarray]:
+        """A function that returns what `source` holds now, without waiting for any program started after this."""
+        out = np.empty(source.shape, np.float32)
+        self.download(source, out)
+        return lambda: out
+
     @abstractmethod
     def host_array(self, view: View) -> np.ndarray | None:
         """The view's own memory as a NumPy array, or None if the host cannot address it."""

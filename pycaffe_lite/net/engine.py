@@ -142,11 +142,14 @@ class Engine:
                 stage.forward(self.draws, rows)
                 loss += stage.loss()
             elif (run := self._forward_segment(stage)).program.report is not None:
-                loss += self._checked_loss(run)
+                loss += self._checked_loss(run, run.program.report.read())
         return loss
 
     def train(self, clear: bool) -> float:
-        """Forward and backward, waiting for the device once. With `clear`, the parameters' diffs start from zero."""
+        """Forward and backward. With `clear`, the parameters' diffs start from zero.
+
+        It waits only for the loss, so the next step is prepared while a GPU is still going backward.
+        """
         segments = list(self._segments.values())
         overwrites = clear and len(segments) == 1 and not any(node.blobs for node in self._hosts)
         if clear and not overwrites:
@@ -163,8 +166,9 @@ class Engine:
                 loss += stage.loss()
             else:
                 runs.append(self._forward_segment(stage))
+        reports = [(run, self.device.download_later(run.program.report.view)) for run in runs if run.program.report]
         self.backward(0, self.whole.last, overwrites)
-        return loss + sum(self._checked_loss(run) for run in runs if run.program.report is not None)
+        return loss + sum(self._checked_loss(run, wait()) for run, wait in reports)
 
     def _forward_segment(self, segment: Segment) -> ForwardPass:
         blobs, inputs, shapes = self.blobs, [], []
@@ -195,11 +199,9 @@ class Engine:
             blob.values.update_if_held(blob.shape)
         return run
 
-    def _checked_loss(self, run: ForwardPass) -> float:
-        program = run.program
-        assert program.report is not None
-        loss, bad_labels = program.report.read().tolist()
-        for check, port in program.checks if bad_labels else ():
+    def _checked_loss(self, run: ForwardPass, report: np.ndarray) -> float:
+        loss, bad_labels = report.tolist()
+        for check, port in run.program.checks if bad_labels else ():
             if error := feeds.bad_label(check, port.read(), self._origins):
                 raise error
         return loss
