@@ -144,16 +144,23 @@ class Fusion:
         return bool(made_here or shares_a_load) and len(host.leaves | leaves) + len(host.members) < _MAX_OPERANDS
 
     def _sole_primitive(self, host: Pass) -> Tensor | None:
-        """The latest primitive that nothing but this pass reads."""
+        """The latest primitive that nothing but this pass reads, whole or in slices of its channels."""
+
+        def is_slice(tensor: Tensor) -> bool:
+            return isinstance(tensor.op, ops.Narrow) and tensor.op.axis == 1
+
+        def is_private(tensor: Tensor) -> bool:
+            return tensor not in self.roots and all(
+                user in host.members or (is_slice(user) and is_private(user)) for user in self.users[tensor]
+            )
+
+        large = [leaf for leaf in host.leaves if leaf.shape == domain(host.members[0])]
         candidates = [
-            leaf
-            for leaf in host.leaves
-            if isinstance(leaf.op, ops.Primitive)
-            and leaf not in self.roots
-            and (leaf.shape, self._phase[leaf]) == (domain(host.members[0]), host.phase)
-            and self.users[leaf].issubset(host.members)
+            whole
+            for whole in (operands(leaf)[0] if is_slice(leaf) else leaf for leaf in large)
+            if isinstance(whole.op, ops.Primitive) and self._phase[whole] == host.phase and is_private(whole)
         ]
-        return max(candidates, key=lambda leaf: leaf.serial, default=None)
+        return max(candidates, key=lambda whole: whole.serial, default=None)
 
     def _attach_epilogues(self) -> None:
         for host in self.passes:

@@ -51,6 +51,7 @@ class Apply:
     """Run a primitive. Its inputs may have any strides; its output is dense.
 
     Nothing but the `epilogue`, if there is one, reads the output, so a device may fuse the two and never store it.
+    The epilogue reads it whole, or as slices of its channels (a maxout).
     """
 
     op: Primitive

@@ -126,7 +126,15 @@ class Tensor:
         if not 0 <= start <= start + length <= self.shape[axis]:
             raise ValueError(f"{start} to {start + length} is outside axis {axis} of {self.shape}")
         shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
-        return self if shape == self.shape else Tensor(ops.Narrow(axis, start), [self], shape)
+        if shape == self.shape:
+            return self
+        part = Tensor(ops.Narrow(axis, start), [self], shape)
+        if not _is_affine(self):
+            return part
+        # Narrowing the operands instead spares storing the whole, and lets a maxout see its convolution.
+        assert isinstance(self.op, ops.Elementwise)
+        narrowed = [x.narrow(axis, start, length) if x.shape[axis] > 1 else x for x in self.inputs]
+        return Tensor(ops.Alias(elementwise(self.op.function, *narrowed), lambda gradient: [gradient]), [part], shape)
 
     def broadcast(self, shape: Shape) -> Tensor:
         if np.broadcast_shapes(self.shape, shape) != tuple(shape):
@@ -174,11 +182,15 @@ def _multiply(x: Tensor, factor: Tensor) -> Tensor:
     return elementwise("mul", x, factor)
 
 
-def _is_foldable(x: Tensor, function: str, operand: Tensor) -> bool:
-    if not (isinstance(x.op, ops.Elementwise) and x.op.function == function):
+def _is_affine(x: Tensor) -> bool:
+    if x.op not in (ops.Elementwise("add"), ops.Elementwise("mul")):
         return False
     large, small = x.inputs
-    return operand.shape == small.shape and large.shape == x.shape and 1 < small.size < large.size
+    return large.shape == x.shape and 1 < small.size < large.size
+
+
+def _is_foldable(x: Tensor, function: str, operand: Tensor) -> bool:
+    return _is_affine(x) and x.op == ops.Elementwise(function) and operand.shape == x.inputs[1].shape
 
 
 def _larger_first(first: Tensor, second: Operand) -> tuple[Tensor, Tensor]:

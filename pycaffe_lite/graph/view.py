@@ -67,12 +67,14 @@ class View:
 
     def reshape(self, shape: Shape) -> View | None:
         """The same elements in C order under another shape, or None if that takes a copy."""
+        if 0 in shape:
+            return View.dense(shape, buffer=self.buffer)
         runs = [(length, stride) for length, (stride,) in collapse(self.shape, [self.strides])]
         strides, (left, step) = [], (1, 0)
         for length in reversed(shape):
             if length > 1 and left == 1 and runs:
                 left, step = runs.pop()
-            if length == 0 or left % length:
+            if left % length:
                 return None
             strides.append(step if length > 1 else 0)
             left, step = left // length, step * length

@@ -32,6 +32,7 @@ def direct(
     split: Longs,
     kernel: int,
     tile_rows: int,
+    tile_inputs: int,
     x: Floats,
     zeros: Floats,
     pitch: int,
@@ -54,7 +55,7 @@ def direct(
     for s in range(first_strip, end_strip):
         strip = strips + 4 * s
         weights = w + (strip[3] * w_panel + run * w_run)
-        inputs = (images + strip[0], zeros, pitch, table + first * taps * tile_rows, taps, depth)
+        inputs = (images + strip[0], zeros, pitch, table + first * taps * tile_inputs, taps, depth)
         outputs = (epilogue, rows + first * tile_rows, run * run_outputs, strip[1], strip[2])
         call(kernel, inputs + (weights, w_tap, w_panel, weights + w_panel, ahead_step, tiles) + outputs)  # noqa: RUF005
 

@@ -17,6 +17,7 @@ class Access(NamedTuple):
     by_row: bool
     row_stride: int | None = None  # If known when compiling.
     column_stride: int | None = None
+    part: int = 0  # Which part of the registers.
 
     @staticmethod
     def of(row_stride: int, column_stride: int) -> "Access":
@@ -31,6 +32,7 @@ class Pattern(NamedTuple):
 
     formula: Formula
     accesses: tuple[Access, ...]
+    parts: int = 1  # A row of a tile may hold the same columns of several slices of the result, side by side.
 
 
 class Operand:
@@ -72,7 +74,7 @@ class Operand:
 
 class Evaluator:
     def __init__(self, code: Code, pattern: Pattern, record: Words) -> None:
-        self.code, self._formula = code, pattern.formula
+        self.code, self._formula, self.parts = code, pattern.formula, pattern.parts
         operands = [Operand(access, record, index) for index, access in enumerate(pattern.accesses)]
         split = len(operands) - len(pattern.formula.results)
         self.inputs, self.outputs = operands[:split], operands[split:]
@@ -104,11 +106,13 @@ class Epilogue(Evaluator):
 
         With `may_skip`, a negative entry of `rows` marks a row that does not exist.
         """
-        code, lanes, vectors = self.code, self.code.lanes, len(tile[0])
+        code, lanes, vectors = self.code, self.code.lanes, len(tile[0]) // self.parts
         inputs, outputs = ([x.moved(first_row, column) for x in operands] for operands in (self.inputs, self.outputs))
 
-        def apply(value: Vector, row: Int, offset: Int, count: Int | None = None) -> None:
-            loaded = [value if x.access.columns == "register" else x.load(row, offset, count) for x in inputs]
+        def apply(parts: list[Vector], row: Int, offset: Int, count: Int | None = None) -> None:
+            loaded = [
+                parts[x.access.part] if x.access.columns == "register" else x.load(row, offset, count) for x in inputs
+            ]
             for output, result in zip(outputs, self.evaluate(loaded, self.constants()), strict=True):
                 output.store(row, offset, count, result)
 
@@ -116,19 +120,19 @@ class Epilogue(Evaluator):
             with whole:
                 for position, values in enumerate(tile):
                     with self._row(rows, position, may_skip) as row:
-                        for index, value in enumerate(values):
-                            apply(value, row, code.int(index * lanes))
+                        for index in range(vectors):
+                            apply(values[index::vectors], row, code.int(index * lanes))
             with ragged:  # A loop over spilled registers keeps this rare case small.
-                spilled = code.stack(len(tile) * vectors)
+                spilled = code.stack(len(tile) * len(tile[0]))
                 for index, value in enumerate(value for values in tile for value in values):
                     (spilled + index * lanes).store(value)
                 full = width & -lanes
                 with code.loop(len(tile)) as at, self._row(rows, at, may_skip) as row:
-                    values_at = spilled + at * (vectors * lanes)
+                    starts = [spilled + (at * self.parts + part) * (vectors * lanes) for part in range(self.parts)]
                     with code.loop(full, lanes) as offset:
-                        apply((values_at + offset).load(), row, offset)
+                        apply([(start + offset).load() for start in starts], row, offset)
                     with code.when(full < width):
-                        apply((values_at + full).load(), row, full, width - full)
+                        apply([(start + full).load() for start in starts], row, full, width - full)
 
     @contextmanager
     def _row(self, rows: Words, position: Int | int, may_skip: bool) -> Iterator[Int]:

@@ -15,6 +15,13 @@ from pycaffe_lite.simd.vector import Code, Int, Variable, Vector, Words, microke
 class TileShape(NamedTuple):
     rows: int
     vectors: int
+    # A sliding tile's rows are neighbours `stride` pixels apart, and take `span` adjacent taps at once, sharing loads.
+    span: int = 1
+    stride: int = 1
+
+    @property
+    def inputs(self) -> int:
+        return (self.rows - 1) * self.stride + self.span
 
 
 class Accumulators:
@@ -76,7 +83,7 @@ class Dense(Arithmetic):
     mixes_channels = True
 
     def add(self, tap: Tap) -> None:
-        for k in self.code.range(tap.depth):
+        with self.code.loop(tap.depth) as k:
             self.totals.add_outer_product(
                 [x + k for x in tap.inputs], tap.w + k * (self.shape.vectors * self.code.lanes)
             )
@@ -85,9 +92,14 @@ class Dense(Arithmetic):
 
 class Depthwise(Arithmetic):
     def add(self, tap: Tap) -> None:
-        lanes = self.code.lanes
-        weights = {column: (tap.w + column).load() for column in range(0, self.shape.vectors * lanes, lanes)}
-        self.totals.update(lambda total, row, at: (tap.inputs[row] + at).load().times_plus(weights[at], total))
+        lanes, (_, vectors, span, stride) = self.code.lanes, self.shape
+        for vector in range(vectors):
+            weights = [(tap.w + (offset * vectors + vector) * lanes).load() for offset in range(span)]
+            for position, x in enumerate(tap.inputs):
+                value = (x + vector * lanes).load()
+                for row, cells in enumerate(self.totals.cells):
+                    if 0 <= (offset := position - row * stride) < span:
+                        cells[vector].set(value.times_plus(weights[offset], cells[vector].get()))
 
 
 class Maximum(Arithmetic):
@@ -161,21 +173,21 @@ def window_tiles(
     column: Int,
     width: Int,
 ) -> None:
-    """`table[tile, tap, row]` is an input pixel or -1, and `rows[tile, row]` an output pixel.
+    """`table[tile, tap, :]` holds input pixels or -1, and `rows[tile, :]` output pixels.
 
     Where `width` spans several panels, the tile moves across them before it moves down.
     """
     epilogue, next_panel = Epilogue(code, pattern, record), code.variable(ahead)
-    panel_width = shape.vectors * code.lanes
+    panel_width = shape.vectors // pattern.parts * code.lanes
     with code.loop(tiles) as tile, code.loop((width + (panel_width - 1)) // panel_width) as panel:
         work, own_rows, offset = arithmetic(code, shape), rows + tile * shape.rows, panel * panel_width
         channels, weights = x if arithmetic.mixes_channels else x + offset, w + panel * w_panel
         with code.loop(taps) as tap:
-            entries = table + (tile * taps + tap) * shape.rows
-            pixels = [entries.index(row) for row in range(shape.rows)]
+            entries = table + (tile * taps + tap) * shape.inputs
+            pixels = [entries.index(position) for position in range(shape.inputs)]
             inputs = [(pixel < 0).choose(zeros, channels + pixel * pitch) for pixel in pixels]
             work.add(Tap(inputs, pixels, weights + tap * w_step, depth, own_rows, next_panel, ahead_step))
-        epilogue.finish(work.result(), own_rows, first_row, column + offset, width - offset)
+        epilogue.finish(work.result(), own_rows, first_row, column + offset, width - offset, may_skip=shape.span > 1)
 
 
 @microkernel

@@ -130,8 +130,10 @@ def scatter_tiles(
     """Transform `products[plane, tile, :width]` into the output pixels listed in `rows`, through an epilogue."""
     epilogue, area = Epilogue(code, pattern, record), len(matrix) ** 2
     with code.loop(tiles) as tile, code.loop(width, code.lanes) as offset:
-        square = [products + tile * pitch + offset]
-        while len(square) < len(matrix[0]) ** 2:
-            square.append(square[-1] + plane)
-        pixels = [[value] for row in _sandwich(matrix, square) for value in row]
+        parts = []
+        for part in range(pattern.parts):
+            first = products + tile * pitch + pitch // pattern.parts * part + offset
+            square = [first + plane * position for position in range(len(matrix[0]) ** 2)]
+            parts.append([value for row in _sandwich(matrix, square) for value in row])
+        pixels = [list(values) for values in zip(*parts, strict=True)]
         epilogue.finish(pixels, rows + tile * area, first_row, column + offset, width - offset, may_skip=True)

@@ -21,9 +21,6 @@ from pycaffe_lite.simd.target import Target, machine
 I32, I64, F32, ADDRESS = ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.IntType(8).as_pointer()
 
 
-_UNROLLED = 9
-
-
 class Value:
     def __init__(self, code: Code, value: ir.Value) -> None:
         self.code, self.value = code, value
@@ -222,14 +219,6 @@ class Code:
         bounds = (self.int(bound).value for bound in (start, stop, step))
         with cgutils.for_range_slice(self.builder, *bounds) as (index, _):
             yield Int(self, index)
-
-    def range(self, stop: Int) -> Iterator[Int]:
-        """A loop, unrolled if it is known to be short."""
-        if isinstance(stop.value, ir.Constant) and stop.value.constant <= _UNROLLED:
-            yield from map(self.int, range(stop.value.constant))
-        else:
-            with self.loop(stop) as index:
-                yield index
 
     def when(self, condition: Mask) -> AbstractContextManager[Any]:
         return self.builder.if_then(condition.value)  # type: ignore[no-any-return]

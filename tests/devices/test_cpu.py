@@ -1,5 +1,7 @@
 """The kernels at each vector width, on awkward shapes, against the NumPy reference."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -34,6 +36,7 @@ def square(kernel, stride=1, pad=0, dilation=1, axes=2):
         ((2, 24, 8, 8), 16, square(1, 2), 1),
         ((2, 12, 11, 9), 18, square(3, 1, 2, 2), 3),
         ((3, 37, 10, 11), 37, square(3, 2, 1), 37),
+        ((2, 48, 9, 15), 48, square(5, 1, 2), 48),
         ((2, 5, 6, 6), 10, square(3), 5),
         ((1, 300), 70, Window(), 1),
         ((130, 45), 121, Window(), 1),
@@ -105,6 +108,15 @@ def test_epilogue_writes_into_a_concatenation(device):
     point = fn.convolve(x, bench.random(10, 19, 1, 1), square(1))
     maxout = fn.maximum(point.narrow(1, 0, 5), point.narrow(1, 5, 5))
     bench.check(bench.with_gradients(fn.concat([wide, maxout, x], 1)), tolerance=5e-5)
+
+
+@pytest.mark.parametrize(("taps", "outputs", "pieces"), [(3, 70, 2), (1, 42, 2), (3, 2, 2), (1, 24, 3)])
+def test_maxout_in_the_epilogue(device, taps, outputs, pieces):
+    bench = Bench(device)
+    y = fn.convolve(bench.random(4, 19, 12, 12), bench.random(outputs, 19, taps, taps), square(taps))
+    y = y + bench.random(1, outputs, 1, 1)
+    size = outputs // pieces
+    bench.check([functools.reduce(fn.maximum, [y.narrow(1, i * size, size) for i in range(pieces)])], tolerance=5e-5)
 
 
 def test_exp_and_log_are_accurate_to_the_ends(device):

@@ -17,10 +17,10 @@ _CYCLES_PER_TRANSFORMED_VECTOR = {4: 2.5, 6: 3.5, 8: 5.0}
 
 
 @functools.lru_cache(maxsize=4096)
-def product_tile(target: Target, rows: int, columns: int) -> tuple[TileShape, float]:
+def product_tile(target: Target, rows: int, columns: int, parts: int = 1) -> tuple[TileShape, float]:
     """The best tile for a product with this many results, and its cycles for each step along the depth."""
     options = []
-    for vectors in range(1, 9):
+    for vectors in range(parts, 9, parts):
         for height in range(1, _MAX_ROWS + 1):
             if height * vectors + (vectors if height > 1 else 1) + 1 <= target.registers:
                 # Two multiply-adds and two loads start in a cycle, a multiply-add takes four, and weights come from
@@ -37,6 +37,23 @@ def channelwise_tile(target: Target, channels: int, registers_each: int = 1) -> 
     needed, budget = -(-channels // target.lanes), 12 // registers_each
     vectors = min(range(1, 5), key=lambda count: -(-needed // count) * (count + 0.6))
     return TileShape(max(1, min(budget // vectors, _MAX_ROWS)), vectors)
+
+
+def depthwise_tile(target: Target, sweep: Sweep, channels: int) -> TileShape:
+    """A tile that slides along the last axis, where that saves work."""
+    plain = channelwise_tile(target, channels)
+    options = [plain]
+    if sweep.lines and (last := sweep.lines[-1]).dilation == 1 and len(last.taps) > last.stride:
+        span = len(last.taps)
+        shapes = (TileShape(rows, vectors, span, last.stride) for rows in range(2, 9) for vectors in range(1, 5))
+        options += [shape for shape in shapes if shape.rows * shape.vectors + span + 2 <= target.registers]
+
+    def instructions(shape: TileShape) -> float:
+        results, width = shape.rows * shape.vectors, len(sweep.lines[-1].outputs) if shape.span > 1 else shape.rows
+        step = max(shape.inputs * (5 + 2 * shape.vectors) + shape.span * (results + shape.vectors), 20 * shape.span)
+        return step / shape.span * -(-width // shape.rows) / width * -(-channels // (shape.vectors * target.lanes))
+
+    return min(options, key=instructions)
 
 
 def winograd_side(target: Target, sweep: Sweep, batch: int, inputs: int, outputs: int) -> int | None:
@@ -85,7 +102,7 @@ def split_work(
     With `repeats_input`, tasks that differ only in their panels each transform the same input, so they are kept few.
     """
     threads = thread_count()
-    wanted = min(task_count(cycles), threads if repeats_input else 4 * threads)
+    wanted = min(task_count(cycles), threads if repeats_input else 16 * threads)
     tile_parts, panel_parts = -(-tiles // block), 1
     if by_panel:
         panel_parts = min(panels, -(-wanted // (runs * tile_parts)))

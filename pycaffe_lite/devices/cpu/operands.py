@@ -38,23 +38,31 @@ class Sink(NamedTuple):
     record: list[Any]
 
     @staticmethod
-    def fusing(epilogue: Map, result: View) -> "Sink | None":
-        """None if some operand is not a matrix of pixels by channels."""
-        views = [None if view == result else view for view in (*epilogue.inputs, *epilogue.outputs)]
-        pitches = [0 if view is None else view.pixel_pitch() for view in views]
-        rows = [pitch for pitch in pitches if pitch is not None]
-        columns = [0 if view is None else view.strides[1] if view.shape[1] > 1 else 1 for view in views]
-        if len(rows) < len(views):
+    def fusing(epilogue: Map, result: View, most_parts: int = 1) -> "Sink | None":
+        """None unless every operand is a matrix of pixels by channels, and the result is read in few, equal parts."""
+        channels = epilogue.shape[1]
+        count, left = divmod(result.shape[1], channels or 1)
+        if left or count > most_parts or not channels:
             return None
-        accesses = [
-            Access("register", False) if view is None else Access.of(row, column)._replace(row_stride=row)
-            for view, row, column in zip(views, rows, columns, strict=True)
-        ]
-        return Sink(Pattern(epilogue.formula, tuple(accesses)), operand_record(epilogue, views, rows, columns))
+        parts = [result.narrow(1, part * channels, channels) for part in range(count)]
+        views: list[View | None] = []
+        accesses, rows, columns = [], [], []
+        for view in (*epilogue.inputs, *epilogue.outputs):
+            row, column = view.pixel_pitch(), view.strides[1] if channels > 1 else 1
+            if row is None or (view.buffer is result.buffer and view not in parts):
+                return None
+            if view in parts:
+                accesses.append(Access("register", False, part=parts.index(view)))
+            else:
+                accesses.append(Access.of(row, column)._replace(row_stride=row))
+            views.append(None if view in parts else view)
+            rows.append(row)
+            columns.append(column)
+        return Sink(Pattern(epilogue.formula, tuple(accesses), count), operand_record(epilogue, views, rows, columns))
 
     @staticmethod
     def storing(output: View) -> "Sink":
-        result = View.dense(output.shape)
+        result = View.dense(output.shape, channels_last(len(output.shape)))
         sink = Sink.fusing(Map.copy(result, output), result)
         assert sink is not None
         return sink
@@ -127,11 +135,16 @@ def in_panels(filters: View, packed: View) -> Iterator[tuple[View, View]]:
             yield part, packed.narrow(1, first, count).narrow(last + 1, 0, columns)
 
 
-def pack(filters: View, width: int, target: Target) -> Generator[Call, None, View]:
-    """Copy filters into the order in which tiles read them. Columns past the last channel hold anything."""
-    groups, *middle, outputs = filters.shape
+def pack(filters: View, width: int, target: Target, parts: int = 1) -> Generator[Call, None, View]:
+    """Copy filters into the order in which tiles read them. Columns past the last channel hold anything.
+
+    A panel takes `width` outputs from each of `parts` slices.
+    """
+    groups, *middle, outputs = (*filters.shape[:-1], parts, filters.shape[-1] // parts)
+    sliced = filters.reshape((groups, *middle, outputs))
+    assert sliced is not None
     packed = View.dense((groups, -(-outputs // width), *middle, width))
-    for source, destination in in_panels(filters, packed):
+    for source, destination in in_panels(sliced, packed):
         yield from lower_map(Map.copy(source, destination), target)
     return packed
 

@@ -75,6 +75,21 @@ class Sweep(NamedTuple):
         inputs = (walk(line, side + len(line.taps) - 1, line.origin, line.input_size) for line in self.lines)
         return Sweep(tuple(inputs)), Sweep(tuple(walk(line, side, 0, line.output_size) for line in self.lines))
 
+    def slides(self, count: int) -> tuple["Sweep", "Sweep"]:
+        """The walks over the inputs and the outputs of `count` results at a time along the last axis."""
+        *others, last = self.lines
+        tiles = -(-len(last.outputs) // count)
+        span = range((count - 1) * last.stride + len(last.taps))
+        reading = last._replace(outputs=range(tiles), taps=span, stride=count * last.stride)
+        *fixed, moving = self._writing().lines
+        writing = moving._replace(outputs=range(tiles), taps=range(count), stride=count * moving.stride)
+        return Sweep((*others, reading)), Sweep((*fixed, writing))
+
+    def _writing(self) -> "Sweep":
+        """A walk whose one tap is the output pixel."""
+        steps = [(line.outputs, line.output_size) for line in self.lines]
+        return Sweep(tuple(Line(at, size, range(1), at.start, at.step, at.step, size) for at, size in steps))
+
     def reads(self, images: int) -> np.ndarray:
         """[pixel, tap]: the input pixel, or -1 outside the image."""
         positions = [
@@ -87,8 +102,7 @@ class Sweep(NamedTuple):
 
     def writes(self, images: int) -> np.ndarray:
         """[pixel, 1]: the output pixel."""
-        positions = [np.array(line.outputs)[:, None] for line in self.lines]
-        return _flatten(images, positions, [line.output_size for line in self.lines])
+        return self._writing().reads(images)
 
     def readers(self, images: int) -> np.ndarray:
         """[input pixel, i]: the output pixels that read it, and then -1."""

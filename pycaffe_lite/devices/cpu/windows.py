@@ -58,8 +58,13 @@ def run_tiles(
     depth: int = 1,
     block_rows: int = 192,
 ) -> Call:
-    table, (pixels, taps) = in_tiles(walk.reads, shape.rows), walk.reads.shape
-    work, panels = depth / 2 if arithmetic.mixes_channels else 1, -(-strips[:, 2] // (shape.vectors * target.lanes))
+    if shape.span > 1:  # The walk already goes a tile at a time.
+        table, rows = walk.reads.reshape(len(walk.reads), -1, shape.inputs), walk.writes
+    else:
+        table, rows = in_tiles(walk.reads, shape.rows), in_tiles(walk.writes, shape.rows)
+    pixels, taps = rows.size, table.shape[1]
+    work = depth / 2 if arithmetic.mixes_channels else shape.span
+    panels = -(-strips[:, 2] * sink.pattern.parts // (shape.vectors * target.lanes))
     cycles = walk.runs * pixels * int(panels.sum()) * shape.vectors * (taps * work + 2)
     weight_words = int(panels.sum()) * weights.panel if arithmetic.mixes_channels else 0
     if work > 1 and walk.runs * pixels < 16:  # Bound by fetching the weights.
@@ -72,13 +77,14 @@ def run_tiles(
         split=list(split),
         kernel=tiles.window_tiles(target, arithmetic, shape, sink.pattern, pitch=x.pitch, depth=depth),
         tile_rows=shape.rows,
+        tile_inputs=shape.inputs,
         x=x.view,
         zeros=zeros(depth),
         pitch=x.pitch,
         run_inputs=walk.run_inputs,
         run_outputs=walk.run_outputs,
         table=table,
-        rows=in_tiles(walk.writes, shape.rows),
+        rows=rows,
         taps=taps,
         depth=depth,
         strips=strips,
@@ -95,14 +101,15 @@ def convolve_directly(x: View, filters: View, sweep: Sweep, sink: Sink, target: 
     groups, *_, inputs, outputs = filters.shape
     pixels, sweep, depth = yield from as_runs(x, sweep, groups, target)
     walk = Walk.over(sweep, pixels.batch)
-    shape, _ = costs.product_tile(target, len(walk.reads), outputs)
+    parts = sink.pattern.parts
+    shape, _ = costs.product_tile(target, len(walk.reads), outputs, parts)
     width = shape.vectors * target.lanes
-    packed = yield from pack(filters, width, target)
+    packed = yield from pack(filters, width // parts, target, parts)
     weights = Weights(packed if sweep.taps else 0, depth * width, sweep.taps * depth * width)
     # Weights that all fit in the first cache are run through for each tile, which writes whole pixels in order.
     panels_each = max(1, _NEAR_WORDS // max(weights.panel, 1))
     block_rows = costs.rows_in_cache(depth * min(sweep.taps, 3), 64, 96 if panels_each * width < outputs else 384)
-    strips = strip_table(groups, inputs, outputs, width, panels_each)
+    strips = strip_table(groups, inputs, outputs // parts, width // parts, panels_each)
     yield run_tiles(tiles.Dense, shape, pixels, walk, strips, weights, sink, target, depth, block_rows)
 
 
@@ -115,12 +122,16 @@ def _channel_strips(channels: int, shape: tiles.TileShape, target: Target, words
 
 def convolve_depthwise(x: View, filters: View, sweep: Sweep, sink: Sink, target: Target) -> Iterator[Call]:
     pixels = yield from as_pixels(x, target)
-    shape = costs.channelwise_tile(target, pixels.channels)
+    shape = costs.depthwise_tile(target, sweep, pixels.channels)
+    walk = Walk.over(sweep, pixels.batch)
+    if shape.span > 1:
+        reading, writing = (slide.reads(pixels.batch // walk.runs) for slide in sweep.slides(shape.rows))
+        walk = walk._replace(reads=reading, writes=writing)
     width, last = shape.vectors * target.lanes, len(filters.shape) - 1
     packed = yield from pack(filters.transpose((last, *range(1, last), 0)), width, target)
-    weights = Weights(packed if sweep.taps else 0, width, sweep.taps * width)
+    weights = Weights(packed if sweep.taps else 0, shape.span * width, sweep.taps * width)
     strips = _channel_strips(pixels.channels, shape, target)
-    yield run_tiles(tiles.Depthwise, shape, pixels, Walk.over(sweep, pixels.batch), strips, weights, sink, target)
+    yield run_tiles(tiles.Depthwise, shape, pixels, walk, strips, weights, sink, target)
 
 
 def depthwise_filter_gradient(x: View, dy: View, sweep: Sweep, dw: View, target: Target) -> Iterator[Call]:

@@ -45,12 +45,13 @@ def convolve_winograd(x: View, filters: View, sweep: Sweep, side: int, sink: Sin
     reading, writing = sweep.squares(side)
     images = images_per_run(pixels.batch, reading.pixels)
     runs, squares = pixels.batch // images, images * reading.pixels
-    shape, step_cycles = costs.product_tile(target, squares, outputs)
+    parts = sink.pattern.parts
+    shape, step_cycles = costs.product_tile(target, squares, outputs, parts)
     width = shape.vectors * target.lanes
-    packed = yield from pack(filters, width, target)
+    packed = yield from pack(filters, width // parts, target, parts)
     transformed = yield from transform_planes(matrices.filters, packed, 2, target)
 
-    panels = strip_table(groups, inputs, outputs, width)
+    panels = strip_table(groups, inputs, outputs // parts, width // parts)
     block = -(-costs.rows_in_cache(planes * (inputs + width), 24, 48) // shape.rows)
     cycles = runs * groups * planes * inputs * step_cycles
     by_panel = runs * squares <= block * shape.rows
@@ -66,7 +67,7 @@ def convolve_winograd(x: View, filters: View, sweep: Sweep, side: int, sink: Sin
         split=list(split),
         gather=transforms.gather_tiles(target, matrices.data, pitch=pixels.pitch, plane=data_plane),
         multiply=matrix_tiles(target, shape, False, a_pitch=data_pitch, b_pitch=width, c_pitch=width, accumulate=0),
-        scatter=transforms.scatter_tiles(target, matrices.outputs, sink.pattern, plane=product_plane),
+        scatter=transforms.scatter_tiles(target, matrices.outputs, sink.pattern, pitch=width, plane=product_plane),
         tile_rows=shape.rows,
         planes=planes,
         area=side * side,
