@@ -64,6 +64,9 @@ class Device(ABC):
     def synchronise(self) -> None:  # noqa: B027 - a device that works in the caller's time has nothing to wait for
         """Wait for the programs started so far."""
 
+    def report_transfers(self, layers: Sequence[str], words: int) -> None:  # noqa: B027 - the CPU copies nothing
+        """Say that these layers run on the CPU, and how much they read and write there."""
+
     def result_order(self, op: ops.Primitive, ndim: int) -> Order:
         """The layout in which the device writes a primitive's result."""
         return channels_last(ndim)

@@ -8,16 +8,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
+from math import prod
 
 import numpy as np
 
 from pycaffe_lite.graph.device import Device
 from pycaffe_lite.graph.view import Shape
 from pycaffe_lite.layers.base import HostLayer
-from pycaffe_lite.layers.sources import FeedLayer, Input
+from pycaffe_lite.layers.sources import Input
 from pycaffe_lite.net import feeds
 from pycaffe_lite.net.blob import Blob
 from pycaffe_lite.net.draws import Draws
+from pycaffe_lite.net.host import HostStage
 from pycaffe_lite.net.parameters import Parameters, create_blobs
 from pycaffe_lite.net.passes import BackwardPass, ForwardPass
 from pycaffe_lite.net.program import FORWARD, Request
@@ -26,33 +28,6 @@ from pycaffe_lite.net.tracing import trace_shapes
 from pycaffe_lite.net.wiring import Node, Value, mark_gradient_flow, output_names
 
 _CACHED_ROUTES = 16
-
-
-class HostStage:
-    def __init__(self, node: Node, blobs: dict[str, Blob]) -> None:
-        assert isinstance(node.layer, HostLayer)
-        self.node, self.layer = node, node.layer
-        self.bottoms = [blobs[value.name] for value in node.bottoms]
-        self.tops = [blobs[value.name] for value in node.tops]
-
-    def forward(self, draws: Draws, rows: int | None) -> None:
-        layer = self.layer
-        layer.passes = draws.current
-        for top in self.tops:
-            if top not in self.bottoms:
-                top.values.pending = None  # What a later layer made of it in place.
-        if isinstance(layer, FeedLayer):
-            layer.stride = draws.stride
-        with self.node.blamed():
-            layer.reshape(self.bottoms, self.tops)
-            layer.forward(self.bottoms, self.tops)
-        if rows is not None and isinstance(layer, FeedLayer):
-            for top in self.tops:
-                top.reshape(min(rows, top.shape[0]), *top.shape[1:])
-
-    def loss(self) -> float:
-        weighted = zip(self.node.tops, self.tops, strict=True)
-        return sum(value.loss_weight * float(top.data.sum()) for value, top in weighted if value.loss_weight)
 
 
 @dataclass(frozen=True)
@@ -77,11 +52,19 @@ class Engine:
         self._passes: list[ForwardPass | None] = [None] * len(nodes)  # The one that last ran each node.
         self.states: dict[tuple[int, int], np.ndarray] = {}  # What recurrent layers carry from pass to pass.
         self._summed_from: dict[Value, int] = {}  # A diff holds what the layers from this position on add to it.
-        self._origins = feeds.trace_rows(nodes, self.reshape(set_up=True))
+        shapes = self.reshape(set_up=True)
+        self._origins = feeds.trace_rows(nodes, shapes)
+        self._report_transfers(shapes)
         self.parameters.place()
         mark_gradient_flow(nodes, forced)
         self.generation = 0  # Moves when parameters are replaced.
         self.forget_plans()
+
+    def _report_transfers(self, shapes: dict[Value, Shape]) -> None:
+        nodes = [node for node in self._hosts if not node.is_source]
+        if nodes:
+            words = sum(prod(shapes[value]) for node in nodes for value in (*node.bottoms, *node.tops))
+            self.device.report_transfers([node.name for node in nodes], words)
 
     def forget_plans(self) -> None:
         self.generation += 1
@@ -159,15 +142,20 @@ class Engine:
         for segment in segments:
             segment.request = self._request(segment, segment.first, segment.last, overwrites)
         self.draws.begin(0, self.whole.last, True)
-        runs, loss = [], 0.0
+        runs, loss = {}, 0.0
         for stage in self.whole.stages:
             if isinstance(stage, HostStage):
                 stage.forward(self.draws, None)
                 loss += stage.loss()
             else:
-                runs.append(self._forward_segment(stage))
-        reports = [(run, self.device.download_later(run.program.report.view)) for run in runs if run.program.report]
-        self.backward(0, self.whole.last, overwrites)
+                runs[stage] = self._forward_segment(stage)
+        later = self.device.download_later
+        reports = [(run, later(run.program.report.view)) for run in runs.values() if run.program.report]
+        for stage in reversed(self.whole.stages):
+            if isinstance(stage, Segment):
+                self._backward_segment(runs[stage], stage.first, stage.last, overwrites)
+            elif stage.node.needs_backward:
+                self._backward_host(stage)
         return loss + sum(self._checked_loss(run, wait()) for run, wait in reports)
 
     def _forward_segment(self, segment: Segment) -> ForwardPass:
@@ -177,9 +165,8 @@ class Engine:
             inputs.append(blob.values.array(blob.shape))
             shapes.append(blob.shape)
         program = segment.program(shapes, segment.request)
-        for key, port in program.states.items():
-            state = self.states.get(key)
-            inputs.append(np.zeros(port.shape, np.float32) if state is None or state.shape != port.shape else state)
+        if program.states:
+            inputs += [self._state(key, port.shape) for key, port in program.states.items()]
         if program.is_random:
             inputs.append(self.draws.key())
 
@@ -189,15 +176,20 @@ class Engine:
         lent = []
         for name, shape in program.blob_shapes:
             blob = blobs[name]
-            blob.shape, blob.values.pending = shape, run
-            if blob.values.was_lent:
+            blob.shape, side = shape, blob.values
+            side.pending = run
+            if side.was_lent:
                 lent.append(blob)
         run.run(inputs)
-        for key, port in program.states.items():
-            self.states[key] = port.read()
+        if program.states:
+            self.states |= {key: port.read() for key, port in program.states.items()}
         for blob in lent:
             blob.values.update_if_held(blob.shape)
         return run
+
+    def _state(self, key: tuple[int, int], shape: Shape) -> np.ndarray:
+        state = self.states.get(key)
+        return np.zeros(shape, np.float32) if state is None or state.shape != shape else state
 
     def _checked_loss(self, run: ForwardPass, report: np.ndarray) -> float:
         loss, bad_labels = report.tolist()
@@ -206,7 +198,7 @@ class Engine:
                 raise error
         return loss
 
-    def backward(self, first: int, last: int, overwrites: bool = False) -> list[BackwardPass]:
+    def backward(self, first: int, last: int) -> list[BackwardPass]:
         """Each node goes backward in the pass that last ran it forward."""
         nodes = self.nodes[first : last + 1][::-1]
         done = []
@@ -221,7 +213,7 @@ class Engine:
                 raise members[0].error("it has not run forward yet. Call forward() before backward().")
             if isinstance(stage, HostStage):
                 self._backward_host(stage)
-            elif backward := self._backward_segment(stage, members[-1].position, members[0].position, overwrites):
+            elif backward := self._backward_segment(stage, members[-1].position, members[0].position, overwrites=False):
                 done.append(backward)
         for node, host in self._hosts.items():
             if node.is_source and node.needs_backward and first <= node.position <= last:
