@@ -15,6 +15,7 @@ BLOCKS = caffe_pb2.LayerParameter.DESCRIPTOR.fields_by_name
 FAMILIES = {
     "sources": "Sources",
     "convolution": "Convolutions and inner products",
+    "binary": "Binary layers",
     "pooling": "Pooling layers",
     "normalisation": "Normalisation",
     "activations": "Activations",

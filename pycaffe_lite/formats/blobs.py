@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.formats import atomic, binary
+from pycaffe_lite.formats.compact import Coded, Compact
 from pycaffe_lite.formats.paths import StrPath
 from pycaffe_lite.limits import MAX_BLOB_AXES, MAX_BLOB_ELEMENTS
 from pycaffe_lite.proto import caffe_pb2
@@ -28,6 +29,8 @@ def blob_to_array(blob: caffe_pb2.BlobProto, diff: bool = False, where: str = "A
         raise CaffeError(f"{where} has an impossible shape, so it is damaged. {binary.COPY_AGAIN}")
     if blob.HasField("raw_data") and not diff:
         values = _raw_values(blob, where)
+    elif blob.HasField("coded") and not diff:
+        values = Coded.read(blob.coded, shape, where).values()
     else:
         values = np.asarray((blob.double_diff or blob.diff) if diff else (blob.double_data or blob.data))
     if values.size != math.prod(shape):
@@ -45,11 +48,15 @@ def array_to_blob(array: ArrayLike, diff: ArrayLike | None = None) -> caffe_pb2.
     return blob
 
 
-def fill_blob(blob: caffe_pb2.BlobProto, array: ArrayLike, diff: ArrayLike | None = None) -> None:
+def fill_blob(blob: caffe_pb2.BlobProto, array: ArrayLike | Compact, diff: ArrayLike | None = None) -> None:
     """Store `array` in an empty BlobProto, which saves a copy when that is part of a larger message."""
     blob.shape.SetInParent()
-    blob.shape.dim.extend(np.shape(array))
-    _merge_floats(blob, blob.DATA_FIELD_NUMBER, array)
+    if isinstance(array, Compact):
+        blob.shape.dim.extend(array.shape)
+        array.write(blob)
+    else:
+        blob.shape.dim.extend(np.shape(array))
+        _merge_floats(blob, blob.DATA_FIELD_NUMBER, array)
     if diff is not None:
         _merge_floats(blob, blob.DIFF_FIELD_NUMBER, diff)
 

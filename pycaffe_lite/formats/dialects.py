@@ -10,6 +10,8 @@ logger = logging.getLogger(__name__)
 
 # A V1 name is the modern one in capitals with underscores, but for these.
 _IRREGULAR_TYPES = {
+    "ABC_CONV": "ABCConv",
+    "ABC_INNER_PRODUCT": "ABCInnerProduct",
     "ABSVAL": "AbsVal",
     "ARGMAX": "ArgMax",
     "BN": "BN",

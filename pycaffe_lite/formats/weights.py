@@ -8,13 +8,14 @@ import numpy as np
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.formats import atomic, binary, hdf5
 from pycaffe_lite.formats.blobs import blob_to_array, fill_blob
+from pycaffe_lite.formats.compact import Stored, as_array
 from pycaffe_lite.formats.paths import StrPath
 from pycaffe_lite.limits import MAX_MESSAGE_BYTES, MAX_PROTOTXT_BYTES
 from pycaffe_lite.proto import caffe_pb2
 
 logger = logging.getLogger(__name__)
 
-Layers = Iterable[tuple[caffe_pb2.LayerParameter, Sequence[np.ndarray]]]
+Layers = Iterable[tuple[caffe_pb2.LayerParameter, Sequence[Stored]]]
 Diffs = Mapping[str, Sequence[np.ndarray]]
 
 _NVIDIA_BATCH_NORM_BLOBS = 5
@@ -98,7 +99,7 @@ def _write_hdf5(path: StrPath, layers: Layers, diffs: Diffs) -> None:
     if any("/" in name for name in data):
         logger.warning("%s has layers with '/' in their names, which Caffe itself does not load from HDF5.", path)
     datasets = {
-        f"{group}/{name}/{index}": np.asarray(array, np.float32)
+        f"{group}/{name}/{index}": as_array(array)
         for group, table in (("data", data), ("diff", diffs))
         for name, arrays in table.items()
         for index, array in enumerate(arrays)

@@ -128,6 +128,10 @@ class Convolve(Filtering):
     """y from (x, w). With no spatial axes it is an inner product."""
 
 
+class ConvolveSigns(Convolve):
+    """A Convolve whose operands hold only +1 and -1. A device may work on bits, or take no notice."""
+
+
 class ConvolveTransposed(Filtering):
     """x from (y, w): the gradient of the data, and Deconvolution."""
 

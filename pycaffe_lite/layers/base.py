@@ -23,6 +23,8 @@ class Weight:
     shape: Shape
     fill: Filler
     learnable: bool = True
+    bound: float | None = None  # Each update clips the values to plus or minus this.
+    optional: bool = False  # A weights file may end before this blob, which then keeps its values.
 
 
 class Context(Protocol):

@@ -11,7 +11,8 @@ from tests.layers.harness import Run, assert_close
 from tests.layers.record import RECORDED, has_recorded_gradients, key
 
 TESTED_ELSEWHERE = {
-    *("CompactData", "Data", "DummyData", "HDF5Data", "HDF5Output", "ImageData", "Input", "MemoryData", "Python")
+    *("CompactData", "Data", "DummyData", "HDF5Data", "HDF5Output", "ImageData", "Input", "MemoryData", "Python"),
+    *("ABCConv", "ABCInnerProduct", "BinaryConv", "BinaryInnerProduct"),
 }
 
 

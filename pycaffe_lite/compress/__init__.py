@@ -1,0 +1,1 @@
+"""Smaller and faster models. Each method takes a `Model` and returns another, and `report` compares the two."""
