@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from pycaffe_lite.devices.cpu import calls, costs, windows
+from pycaffe_lite.devices.cpu import bits, calls, costs, windows
 from pycaffe_lite.devices.cpu.filter_gradient import filter_gradient
 from pycaffe_lite.devices.cpu.maps import lower_map
 from pycaffe_lite.devices.cpu.operands import Sink, filters_for
@@ -77,6 +77,10 @@ class CpuDevice(Device):
         x, *others = step.inputs
         size, result_size = x.shape[2:], step.output.shape[2:]
         match step.op:
+            case ops.ConvolveSigns(window, groups) if bits.suits_bits(others[0], groups):
+                sweep = Sweep.forward(window, size, result_size)
+                filters = filters_for(others[0], groups, sweep, transposed=False)
+                yield from bits.convolve_signs(x, filters, sweep, sink, self.target)
             case ops.Convolve(window, groups):
                 sweep = Sweep.forward(window, size, result_size)
                 yield from self._convolve(x, filters_for(others[0], groups, sweep, transposed=False), sweep, sink)
