@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from pycaffe_lite.formats.text import read_text
 from pycaffe_lite.limits import MAX_LIST_BYTES
 
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf)%?", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
+_TOTALS = ("total", "sum", "average")
 _SEPARATORS = ("\t", ";", "|", ",", " ")  # A comma may be a decimal one, so in a tie it comes late.
 _PADDING = ' \t,;|"\xa0\ufeff\x1a'
 _SAMPLED_LINES = 40
@@ -51,8 +54,9 @@ class Table:
 
     @property
     def text_columns(self) -> list[int]:
-        _, cells = next(self._rows())
-        return [column for column, cell in enumerate(cells) if cell and not is_number(cell)]
+        sample = [cells for _, cells in islice(self._rows(), _SAMPLED_LINES)]
+        columns = enumerate(zip(*sample, strict=True))
+        return [column for column, cells in columns if any(cells) and not any(map(is_number, cells))]
 
     def texts(self, column: int) -> list[str]:
         return [_from_text(cells[column]) for _, cells in self._rows()]
@@ -71,6 +75,8 @@ class Table:
     def _number(self, cell: str, line: int) -> float:
         if not is_number(cell):
             raise CaffeError(f"{self.path}, line {line}: '{cell[:40]}' is not a number. Correct it.")
+        if self.separator != ";" and _THOUSANDS.fullmatch(cell):
+            raise CaffeError(f"{self.path}, line {line}: {cell} may be thousands or a fraction. Save it with no comma.")
         return float(cell.rstrip("%").replace(",", ".")) / (100 if cell.endswith("%") else 1)
 
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
@@ -85,11 +91,13 @@ class Table:
 
 
 def read_table(path: StrPath, what: str) -> Table:
-    """Leave out blank rows and columns, comments, a title, and repeats of the header."""
+    """Leave out blank rows and columns, comments, a title, a total, and repeats of the header."""
     text = read_text(path, what, MAX_LIST_BYTES, "surrogateescape")
     lines = [line for line in enumerate(text.splitlines(), 1) if line[1].strip(_PADDING)]
     separator = _separator([text for _, text in lines[:_SAMPLED_LINES]])
     lines = [line for line in lines if line[1][0] != "#" or any(map(is_number, _cells(line[1], separator)))]
+    if lines and _cells(lines[-1][1], separator)[0].lower() in _TOTALS:
+        lines.pop()
     sample = [_cells(text, separator) for _, text in lines[:_SAMPLED_LINES]]
     filled = [sum(map(bool, cells)) for cells in sample]
     start = next((at for at, count in enumerate(filled) if 2 * count > max(filled)), 0)

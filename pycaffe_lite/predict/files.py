@@ -73,9 +73,12 @@ def _read_csv(path: StrPath) -> tuple[np.ndarray, list[str] | None, list[str] | 
     if table.header is None and not table.text_columns:
         return table.numbers(range(table.width)), None, None
     at = _name_column(table)
-    wanted = [column for column in range(table.width) if column != at]
+    notes = table.text_columns if table.header and len(table.lines) > 2 else []
+    wanted = sorted(set(range(table.width)) - {at, *notes})
     columns = None if table.header is None else [table.header[column] for column in wanted]
     names = None if at is None else [cell.replace("\\", "/") for cell in table.texts(at)]
+    if names and not all(names):
+        raise CaffeError(f"{path}, line {table.lines[names.index('')][0]} has no image name. Correct it.")
     return table.numbers(wanted), names, columns
 
 

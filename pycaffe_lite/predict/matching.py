@@ -94,7 +94,7 @@ def _places(wanted: Sequence[str], given: Sequence[str], lack: str, owner: str) 
 def _keys(names: Sequence[str]) -> list[tuple[str, int]]:
     seen: Counter[str] = Counter()
     keys = []
-    for name in (unicodedata.normalize("NFC", name.strip()) for name in names):
+    for name in (unicodedata.normalize("NFKC", name.strip()) for name in names):
         keys.append((name, seen[name]))
         seen[name] += 1
     return keys

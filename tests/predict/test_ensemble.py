@@ -28,6 +28,7 @@ def draw_labels(rng, probabilities):
         CLEAN.replace(",", ";").replace("0.", "0,"),
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", ", "),
+        CLEAN + "Total,0.625,1,0.375\n",
         "sep=,\nMy submission,,,\n\n" + CLEAN + ",,,\n",
         CLEAN.replace("\n", ",,\n"),
         CLEAN.replace("0.25", "25%").replace("0.5", "5.00E-01").replace("a.jpg", '"a.jpg"'),
@@ -54,6 +55,9 @@ def test_any_names_come_back(names):
     ("text", "message"),
     [
         ("image,0,1\n", "no rows of numbers"),
+        ("n/a,0.5\n0.5,0.5\n", "line 1: 'n/a' is not a number"),
+        (CLEAN.replace("0.75", '"1,250"'), "thousands or a fraction"),
+        (CLEAN.replace("b.jpg", ""), "line 3 has no image name"),
         (CLEAN[:-7], "line 3 has 3 cells"),
         (CLEAN.replace("0.75", "#REF!"), "line 3: '#REF!' is not a number"),
         (CLEAN.replace("0.75", ""), "line 3: '' is not a number"),
