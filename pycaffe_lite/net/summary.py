@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pycaffe_lite.graph import functions as fn
 from pycaffe_lite.graph import ops
-from pycaffe_lite.graph.fusion import operands
+from pycaffe_lite.graph.fusion import operands, resolve
 from pycaffe_lite.graph.gradient import ancestors
 from pycaffe_lite.graph.tensor import Tensor
 from pycaffe_lite.graph.view import Shape, View
@@ -40,7 +40,8 @@ def _multiply_adds(node: Node, shapes: list[Shape]) -> int:
         return 0
     trace = Trace(View.dense, lambda parameter: View.dense(parameter.value.shape))
     tops = trace.run(node, [fn.source(View.dense(shape)) for shape in shapes])
-    return sum(_products(tensor) for tensor in ancestors(tops, operands) if isinstance(tensor.op, ops.Filtering))
+    tensors = ancestors(map(resolve, tops), operands)
+    return sum(_products(tensor) for tensor in tensors if isinstance(tensor.op, ops.Filtering))
 
 
 def _products(tensor: Tensor) -> int:
