@@ -19,8 +19,15 @@ _NAMES = {
     "predict.predictions": ["Predictions"],
     "solver.solver": ["Solver", "get_solver"],
     "solver.classes": ["SGDSolver", "NesterovSolver", "AdaGradSolver", "RMSPropSolver", "AdaDeltaSolver", "AdamSolver"],
+    "layers.net_spec": ["NetSpec", "params", "to_proto"],
+    "compat.alias": ["install_as_caffe"],
+    "compat.classifier": ["Classifier"],
+    "compat.detector": ["Detector"],
+    "compat.runtime": ["Timer", "has_nccl", "init_log", "log"],
+    "export": ["export_onnx"],
 }
-_MODULES = {"proto": "proto"}
+_MODULES = {"proto": "proto", "layers": "layers", "net_spec": "layers.net_spec"}
+_MODULES |= {name: f"compat.{name}" for name in ("classifier", "coord_map", "detector", "draw", "io")}
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 
 __all__ = ["TEST", "TRAIN"]

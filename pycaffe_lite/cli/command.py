@@ -49,6 +49,11 @@ class BaseCommand:
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(cls, kw_only=True)
 
+    @staticmethod
+    def fence(words: list[str]) -> list[str]:
+        """Put `--` before the words that are another program's, and so must not be read as flags."""
+        return words
+
     def run(self) -> int | None:
         """Do the work, and return the exit status if it is not 0."""
         raise NotImplementedError
