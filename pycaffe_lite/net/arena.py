@@ -184,7 +184,7 @@ class Arena:
     def before_write(self, views: Iterable[View] | None = None) -> None:
         """Save `views`, or everything, for the eras that someone still holds."""
         self._era = None
-        eras = [era for era in self._eras if era.whole is None]
+        eras = [era for era in self._eras if era.whole is None] if self._eras else []
         if eras and views is None:
             backup = next((backup for backup in self._backups if not backup.eras), None) or self._new_backup()
             backup.copy.run()

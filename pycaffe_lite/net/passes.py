@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
+from pycaffe_lite.net.arena import Arena
 from pycaffe_lite.net.program import BACKWARD, Program, Request
 from pycaffe_lite.net.segment import Segment
 from pycaffe_lite.net.wiring import Node
@@ -19,7 +20,7 @@ class ForwardPass:
     def __init__(self, segment: Segment, program: Program) -> None:
         self.segment, self.program = segment, program
         self._saved_inputs: list[np.ndarray] | None = None
-        self._eras = [arena.open() for arena in program.arenas]
+        self._eras = [*map(Arena.open, program.arenas)]
 
     def run(self, inputs: list[np.ndarray]) -> None:
         program = self.program
@@ -35,7 +36,7 @@ class ForwardPass:
         for arena, views in program.updated.items():
             arena.wrote(views)
         if not self._eras:
-            self._eras = [arena.open() for arena in program.arenas]
+            self._eras = [*map(Arena.open, program.arenas)]
 
     def fetch(self, name: str, out: np.ndarray) -> None:
         value = self.segment.latest[name]
@@ -84,8 +85,8 @@ class ForwardPass:
         tenant = None if program.forward_pass is None else program.forward_pass()
         if tenant is not None and tenant.program is program and tenant._saved_inputs is None:
             tenant._saved_inputs = [port.read() for port in program.inputs]
-        for port, values in zip(program.inputs, inputs, strict=False):
-            port.put(values)
+        for index, port in enumerate(program.inputs):
+            port.put(inputs[index])
         self.program, program.forward_pass = program, weakref.ref(self)
 
 

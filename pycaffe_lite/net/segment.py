@@ -68,10 +68,11 @@ class Segment:
         return self._spans[first, last]
 
     def program(self, shapes: list[Shape], request: Request | None) -> Program:
-        for index, program in enumerate(self._programs):
-            if program.input_shapes == shapes and (program.request is request or program.request == request):
-                if index:
-                    self._programs.insert(0, self._programs.pop(index))
+        for program in self._programs:
+            if program.input_shapes == shapes and program.request == request:
+                if program is not self._programs[0]:
+                    self._programs.remove(program)
+                    self._programs.insert(0, program)
                 return program
         affordable = sum(total <= _CACHED_BYTES for total in accumulate(old.plan.bytes for old in self._programs))
         del self._programs[min(max(affordable, 1), _CACHED_PROGRAMS - 1) :]

@@ -1,4 +1,5 @@
 import io
+import itertools
 import re
 import subprocess
 import sys
@@ -84,6 +85,7 @@ def test_a_terminal_shows_progress(run, monkeypatch):
         def isatty(self):
             return True
 
+    monkeypatch.setattr("tqdm.std.time", itertools.count(1).__next__)  # The bar is redrawn by the clock.
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
     run("train --solver solver.prototxt")
     assert re.search(r"20/40, loss \S+, [\d,]+ images/s, \d+:\d+ left", terminal.getvalue())
