@@ -11,7 +11,7 @@ from pycaffe_lite.simd.nest import Nest
 from pycaffe_lite.simd.pool import Program
 from pycaffe_lite.simd.threads import thread_count
 
-_CYCLES_PER_TASK = 6000  # Less work than this is not worth handing to another core.
+_CYCLES_PER_TASK = 4000  # Less work than this is not worth handing to another core.
 _TASKS_PER_THREAD = 16  # Enough for a thread that was held up to be covered by the others.
 
 

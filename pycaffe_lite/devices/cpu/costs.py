@@ -1,11 +1,12 @@
 """A rough model of a core, in cycles, which picks tile shapes and algorithms. Nothing is timed, so plans are repeatable."""
 
 import functools
+from math import gcd
 from typing import NamedTuple
 
-from pycaffe_lite.devices.cpu.calls import task_count
 from pycaffe_lite.devices.cpu.tables import Sweep
 from pycaffe_lite.kernels.tiles import TileShape
+from pycaffe_lite.simd.memory import round_up
 from pycaffe_lite.simd.target import Target
 from pycaffe_lite.simd.threads import thread_count
 
@@ -94,26 +95,18 @@ class Split(NamedTuple):
         return -(-self.tiles // self.tile_parts)
 
 
-def split_work(
-    runs: int, tiles: int, panels: int, block: int, cycles: float, by_panel: bool, repeats_input: bool = False
-) -> Split:
-    """Cut into blocks of at most `block` tiles, and further until the threads have even shares.
-
-    With `repeats_input`, tasks that differ only in their panels each transform the same input, so they are kept few.
-    """
-    threads = thread_count()
-    wanted = min(task_count(cycles), threads if repeats_input else 16 * threads)
-    tile_parts, panel_parts = -(-tiles // block), 1
+def split_work(runs: int, tiles: int, panels: int, block: int, tasks: int, by_panel: bool) -> Split:
+    """Cut into blocks of about `block` tiles, and further towards `tasks` tasks, so that threads get even shares."""
+    threads = min(thread_count(), tasks)
+    tile_parts = max(1, round(tiles / block))
     if by_panel:
-        panel_parts = min(panels, -(-wanted // (runs * tile_parts)))
-        if runs * tile_parts * panel_parts % threads:
-            panel_parts = min(panels, -(-panel_parts // threads) * threads)
-    tile_parts = max(tile_parts, -(-wanted // (runs * panel_parts)))
-    if wanted > 1 and runs * tile_parts * panel_parts % threads:
-        tile_parts = -(-tile_parts // threads) * threads
-    tile_parts = min(tile_parts, tiles)
-    panel_parts = max(panel_parts, min(panels, wanted // (runs * tile_parts)))
-    return Split(runs, tiles, tile_parts, panels, panel_parts, by_panel)
+        panel_parts = min(panels, round_up(-(-tasks // (runs * tile_parts)), threads))
+        tile_parts = max(tile_parts, threads // (runs * panel_parts))
+    else:
+        tile_parts = round_up(tile_parts, threads // gcd(runs, threads))
+        panel_parts = min(panels, max(1, tasks // (runs * tile_parts)))
+        tile_parts *= max(1, min(tasks, 4 * threads) // (runs * tile_parts * panel_parts))
+    return Split(runs, tiles, min(tile_parts, tiles), panels, panel_parts, by_panel)
 
 
 def rows_in_cache(words_each: int, least: int, most: int) -> int:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pycaffe_lite.devices.cpu import costs
-from pycaffe_lite.devices.cpu.calls import invoke
+from pycaffe_lite.devices.cpu.calls import invoke, task_count
 from pycaffe_lite.devices.cpu.maps import lower_map
 from pycaffe_lite.devices.cpu.operands import Pixels, Sink, as_pixels, as_runs, pack, strip_table, zeros
 from pycaffe_lite.devices.cpu.tables import Sweep, images_per_run, in_tiles
@@ -16,9 +16,11 @@ from pycaffe_lite.graph.view import View, channels_last
 from pycaffe_lite.kernels import tiles
 from pycaffe_lite.kernels.convolution import direct
 from pycaffe_lite.simd.target import Target
+from pycaffe_lite.simd.threads import thread_count
 
 
 _NEAR_WORDS = 4096
+_FEWEST_PIXELS = 64  # For a thread.
 
 
 class Walk(NamedTuple):
@@ -66,11 +68,13 @@ def run_tiles(
     work = depth / 2 if arithmetic.mixes_channels else shape.span
     panels = -(-strips[:, 2] * sink.pattern.parts // (shape.vectors * target.lanes))
     cycles = walk.runs * pixels * int(panels.sum()) * shape.vectors * (taps * work + 2)
-    weight_words = int(panels.sum()) * weights.panel if arithmetic.mixes_channels else 0
-    if work > 1 and walk.runs * pixels < 16:  # Bound by fetching the weights.
-        cycles += weight_words / 2
-    by_panel = weight_words > walk.runs * walk.run_inputs * x.channels
-    split = costs.split_work(walk.runs, len(table), len(strips), max(1, block_rows // shape.rows), cycles, by_panel)
+    if arithmetic.mixes_channels:
+        cycles += int(panels.sum()) * weights.panel / 4  # With few pixels, fetching the weights is most of the work.
+    # Threads that share out the pixels keep them in their own caches from layer to layer, but each reads all the weights.
+    by_panel = walk.runs * pixels < _FEWEST_PIXELS * thread_count()
+    split = costs.split_work(
+        walk.runs, len(table), len(strips), max(1, block_rows // shape.rows), task_count(cycles), by_panel
+    )
     return invoke(
         direct,
         split.tasks,

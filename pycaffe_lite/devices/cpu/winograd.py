@@ -14,6 +14,9 @@ from pycaffe_lite.kernels import convolution, transforms
 from pycaffe_lite.kernels.tiles import matrix_tiles
 from pycaffe_lite.simd.memory import odd_lines, round_up
 from pycaffe_lite.simd.target import Target
+from pycaffe_lite.simd.threads import thread_count
+
+_FEWEST_SQUARES = 18  # For a thread. With fewer, fetching the transformed weights takes longer than using them.
 
 
 def transform_planes(matrix: transforms.Matrix, x: View, axis: int, target: Target) -> Generator[Call, None, View]:
@@ -54,8 +57,10 @@ def convolve_winograd(x: View, filters: View, sweep: Sweep, side: int, sink: Sin
     panels = strip_table(groups, inputs, outputs // parts, width // parts)
     block = -(-costs.rows_in_cache(planes * (inputs + width), 24, 48) // shape.rows)
     cycles = runs * groups * planes * inputs * step_cycles
-    by_panel = runs * squares <= block * shape.rows
-    split = costs.split_work(runs, -(-squares // shape.rows), len(panels), block, cycles, by_panel, repeats_input=True)
+    # Tasks that differ only in their panels each transform the same input, so they are kept few.
+    tasks = min(task_count(cycles), thread_count())
+    by_panel = runs * squares < _FEWEST_SQUARES * tasks
+    split = costs.split_work(runs, -(-squares // shape.rows), len(panels), block, tasks, by_panel)
     block_rows, data_pitch = split.most_tiles * shape.rows, round_up(inputs, target.lanes)
     if data_pitch % 256 == 0:
         data_pitch = odd_lines(data_pitch)
