@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,16 @@ from pycaffe_lite.formats.images import write_image
 from pycaffe_lite.formats.lists import ImageList, read_image_list
 from pycaffe_lite.proto import caffe_pb2
 
-__all__ = ["FEED_TYPES", "IMAGE_FEED_TYPES", "Feed", "ImageFeed", "Prefetcher", "open_feed", "open_images"]
+__all__ = [
+    "FEED_TYPES",
+    "IMAGE_FEED_TYPES",
+    "Feed",
+    "ImageFeed",
+    "Prefetcher",
+    "open_feed",
+    "open_images",
+    "prefetch_feed",
+]
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +54,19 @@ def open_feed(layer: caffe_pb2.LayerParameter, phase: int, seed: int) -> Feed:
             log.info("debug_display: wrote a contact sheet to %s", path)
         on_failure.pop_all()
         return feed
+
+
+def prefetch_feed(layer: caffe_pb2.LayerParameter, phase: int, seed: int) -> Prefetcher[Feed]:
+    """Open a layer's source, to be read ahead."""
+    reopen = partial(_reopen_feed, Path.cwd(), layer.SerializeToString(), phase, seed)
+    return Prefetcher(open_feed(layer, phase, seed), reopen=reopen)
+
+
+def _reopen_feed(folder: Path, serialised: bytes, phase: int, seed: int) -> Feed:
+    os.chdir(folder)
+    layer = caffe_pb2.LayerParameter.FromString(serialised)
+    layer.transform_param.ClearField("debug_display")
+    return open_feed(layer, phase, seed)
 
 
 def open_images(

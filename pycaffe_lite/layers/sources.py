@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pycaffe_lite.data.feed import Feed, Prefetcher, open_feed
+from pycaffe_lite.data.feed import Feed, Prefetcher, prefetch_feed
 from pycaffe_lite.graph.tensor import Tensor
 from pycaffe_lite.graph.view import Shape
 from pycaffe_lite.layers.base import Blobs, Context, GraphLayer, HostLayer, Weight
@@ -42,7 +42,7 @@ class FeedLayer(HostLayer):
     def feed(self) -> Feed:
         """The layer's own source, opened when first needed, or the feed that has replaced it."""
         if self._prefetcher is None:
-            self._prefetcher = Prefetcher(open_feed(self.spec, self.phase, self.seed))
+            self._prefetcher = prefetch_feed(self.spec, self.phase, self.seed)
         return self._prefetcher.feed
 
     @feed.setter

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pycaffe_lite.data.feed import Prefetcher, open_feed, open_images
+from pycaffe_lite.data import prefetch
+from pycaffe_lite.data.feed import Prefetcher, open_feed, open_images, prefetch_feed
 from pycaffe_lite.data.order import Order, uniform
 from pycaffe_lite.data.packing import CompactFormat, DatumFormat, pack
 from pycaffe_lite.errors import CaffeError
@@ -206,6 +207,21 @@ def test_the_prefetcher_gives_the_feeds_batches_and_leaves_no_threads(photos, la
         thread.join(30)
     assert threads
     assert prefetch_threads() <= others
+
+
+def test_a_starved_prefetcher_turns_to_processes_and_outlives_them(photos, layer, monkeypatch):
+    for name, value in {"_threads": lambda: 3, "_FEWEST_PROCESSES": 1, "_PATIENCE": -1}.items():
+        monkeypatch.setattr(prefetch, name, value)
+    batches = prefetch_feed(
+        layer("CompactData", f"{packed(CompactFormat(), 'leveldb')} batch_size: 4", EVERYTHING), TRAIN, 3
+    )
+    others = set(multiprocessing.active_children())
+    for draw in range(0, 40, 4):
+        assert_same(batches.get(draw), batches.feed.batch(draw))
+        if draw == 20:
+            (worker,) = set(multiprocessing.active_children()) - others
+            worker.terminate()
+    batches.close()
 
 
 def test_a_background_error_reaches_the_caller_of_that_batch(photos, layer):
