@@ -95,7 +95,7 @@ class Assign(Op):
 
 @dataclass(frozen=True)
 class Window:
-    """A filter sliding over the axes after the channels. Taps that fall outside the input, at either end, are absent."""
+    """A filter sliding over the axes after the channels. Taps outside the input, at either end, are absent."""
 
     kernel: Shape = ()
     stride: Shape = ()

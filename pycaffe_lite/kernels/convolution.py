@@ -189,7 +189,7 @@ def transform_planes(
     parts: int,
     lanes: int,
 ) -> None:
-    """`out[i] = transform(x[i])`, where each is a square of planes. This takes filters to Winograd's domain and back."""
+    """`out[i] = transform(x[i])`, each a square of planes. It takes filters to Winograd's domain and back."""
     index, part = divmod(task, parts)
     first, end = _share(part, parts, plane // lanes)
     source, target = x + (index * x_planes * plane + first * lanes), out + (index * out_planes * plane + first * lanes)

@@ -1,6 +1,7 @@
-"""Winograd's minimal filtering, F(m x m, r x r): Y = At [(G g Gt) * (Bt d B)] A, and micro-kernels for its transforms."""
+"""Winograd's minimal filtering, F(m x m, r x r): Y = At [(G g Gt) * (Bt d B)] A, and kernels for its transforms."""
 
 import functools
+import math
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import NamedTuple
@@ -39,7 +40,7 @@ def winograd(outputs: int, taps: int) -> Winograd:
         return tuple(map(tuple, [*finite, [0.0] * (count - 1) + [1.0]]))
 
     others = [[other for other in points if other != point] for point in points]
-    scales = [np.prod([point - other for other in rest]) for point, rest in zip(points, others, strict=True)]
+    scales = [math.prod((point - other for other in rest), start=Fraction(1)) for point, rest in zip(points, others, strict=True)]
     data = tuple(tuple(vanishing_at(roots)) for roots in [*others, points])
     return Winograd(data, powers(taps, scales), transposed(powers(outputs, [Fraction(1)] * len(points))))
 

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from pycaffe_lite.simd.target import is_x86
 
+intrinsic: Any = extending.intrinsic  # Its own annotations do not allow for the typing context.
 I32, I64, VOID = ir.IntType(32), ir.IntType(64), ir.VoidType()
 
 

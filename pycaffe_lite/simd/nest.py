@@ -23,7 +23,8 @@ Indices = Annotated[Any, Pointer(types.int32)]
 Longs = Annotated[Any, Pointer(types.int64)]
 
 # Nothing may raise or allocate: the object code must stand without numba's runtime.
-inline = numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+inline: Any = numba.njit(forceinline=True, **_OPTIONS)
 
 
 class Nest:

@@ -106,8 +106,11 @@ class _Pool:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._state = allocate(2 * (_NEXT_TASK + MAX_THREADS * _LINE)).view(np.int64)
-        give_way = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
-        self._state[_YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
+        if sys.platform == "win32":
+            give_way = ctypes.windll.kernel32.SwitchToThread
+        else:
+            give_way = ctypes.CDLL(None).sched_yield
+        self._state[_YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value or 0
         self._record = ctypes.pointer(ctypes.c_int64(self._state.ctypes.data))
         self._threads = self._scratch_size = 0
         self._alarms: list[threading.Lock] = []

@@ -221,11 +221,11 @@ class Code:
             yield Int(self, index)
 
     def when(self, condition: Mask) -> AbstractContextManager[Any]:
-        return self.builder.if_then(condition.value)  # type: ignore[no-any-return]
+        return self.builder.if_then(condition.value)
 
     def either(self, condition: Mask) -> AbstractContextManager[Any]:
         """Yields two context managers: then, and otherwise."""
-        return self.builder.if_else(condition.value)  # type: ignore[no-any-return]
+        return self.builder.if_else(condition.value)
 
 
 def microkernel(write: Callable[..., None]) -> Callable[..., int]:

@@ -1,4 +1,4 @@
-"""A rough model of a core, in cycles, which picks tile shapes and algorithms. Nothing is timed, so plans are repeatable."""
+"""A rough model of a core, in cycles, which picks tiles and algorithms. Nothing is timed, so plans are repeatable."""
 
 import functools
 from math import gcd

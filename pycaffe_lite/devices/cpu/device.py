@@ -67,7 +67,7 @@ class CpuDevice(Device):
             arguments = {"key": step.inputs[0], "stream": stream, "out": calls.Out(step.output)}
             yield calls.invoke(fill_uniform, tasks, size=size, tasks=tasks, **arguments)
         else:
-            can_interleave = isinstance(step.op, ops.Filtering) and step.op.groups == 1
+            can_interleave = type(step.op) is ops.Convolve and step.op.groups == 1
             fused = step.epilogue and Sink.fusing(step.epilogue, step.output, 2 if can_interleave else 1)
             yield from self._tiled(step, fused or Sink.storing(step.output))
         if step.epilogue and not fused:

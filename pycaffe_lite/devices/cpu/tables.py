@@ -14,7 +14,7 @@ _RUN_PIXELS = 512
 
 
 class Line(NamedTuple):
-    """Along one axis: output `outputs[i]` reads input `origin + i * stride + t * dilation` with filter tap `taps[t]`."""
+    """Along one axis, `outputs[i]` reads input `origin + i * stride + t * dilation` with filter tap `taps[t]`."""
 
     outputs: range
     output_size: int

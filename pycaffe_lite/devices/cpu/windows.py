@@ -18,7 +18,6 @@ from pycaffe_lite.kernels.convolution import direct
 from pycaffe_lite.simd.target import Target
 from pycaffe_lite.simd.threads import thread_count
 
-
 _NEAR_WORDS = 4096
 _FEWEST_PIXELS = 64  # For a thread.
 
@@ -70,7 +69,7 @@ def run_tiles(
     cycles = walk.runs * pixels * int(panels.sum()) * shape.vectors * (taps * work + 2)
     if arithmetic.mixes_channels:
         cycles += int(panels.sum()) * weights.panel / 4  # With few pixels, fetching the weights is most of the work.
-    # Threads that share out the pixels keep them in their own caches from layer to layer, but each reads all the weights.
+    # Threads that share out the pixels keep them in their own caches between layers, but each reads all the weights.
     by_panel = walk.runs * pixels < _FEWEST_PIXELS * thread_count()
     split = costs.split_work(
         walk.runs, len(table), len(strips), max(1, block_rows // shape.rows), task_count(cycles), by_panel
