@@ -104,7 +104,7 @@ def weight_ranges(layer: caffe_pb2.LayerParameter, readers: set[str]) -> list[tu
     if layer.type == "PReLU":
         return [(0.25, 0.1)]
     variance = 2 if readers & _RECTIFIERS else 1
-    return [(0.0, (3 * variance) ** 0.5), bias]
+    return [(0.0, (3 * variance) ** 0.5), bias, bias, bias]  # an ABC layer has shifts and betas too
 
 
 def _width(layer: caffe_pb2.LayerParameter) -> int:
