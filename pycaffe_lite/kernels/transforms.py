@@ -40,7 +40,10 @@ def winograd(outputs: int, taps: int) -> Winograd:
         return tuple(map(tuple, [*finite, [0.0] * (count - 1) + [1.0]]))
 
     others = [[other for other in points if other != point] for point in points]
-    scales = [math.prod((point - other for other in rest), start=Fraction(1)) for point, rest in zip(points, others, strict=True)]
+    scales = [
+        math.prod((point - other for other in rest), start=Fraction(1))
+        for point, rest in zip(points, others, strict=True)
+    ]
     data = tuple(tuple(vanishing_at(roots)) for roots in [*others, points])
     return Winograd(data, powers(taps, scales), transposed(powers(outputs, [Fraction(1)] * len(points))))
 
