@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Literal
 
 from pycaffe_lite.cli.command import argument, flag
 from pycaffe_lite.cli.parsing import UsageError
-from pycaffe_lite.cli.running import NetCommand, Phase
+from pycaffe_lite.cli.running import Phase, SharedCommand
 from pycaffe_lite.errors import CaffeError
 
 if TYPE_CHECKING:
-    from pycaffe_lite.predict.job import Job
+    from pycaffe_lite.mpi.team import Team
+    from pycaffe_lite.predict.job import Job, Part
     from pycaffe_lite.predict.predictions import Predictions
 
 log = logging.getLogger(__name__)
@@ -18,7 +19,7 @@ log = logging.getLogger(__name__)
 _SHOWN_ROWS = 20
 
 
-class Command(NetCommand):
+class Command(SharedCommand):
     """Predict a row for each image, with the net's own preprocessing. Where there are labels, score the result.
 
     Examples:
@@ -55,12 +56,13 @@ class Command(NetCommand):
     confusion: str | None = flag("Draw the confusion matrix in this picture.", None)
     phase: Phase = flag("The net's phase.", "TEST")
 
-    def run(self) -> None:
+    def run_on(self, team: "Team") -> None:
         from pycaffe_lite.data.packing import read_classes
         from pycaffe_lite.predict.predictor import Predictor
         from pycaffe_lite.proto import caffe_pb2
 
-        self._check_outputs()
+        if team.is_root:
+            self._check_outputs()
         predictor = Predictor(
             self.model,
             self.weights,
@@ -71,7 +73,7 @@ class Command(NetCommand):
             level=self.level,
             transform=self.transform,
             class_names=read_classes(self.classes) if self.classes else None,
-            device=self.device(),
+            device=self.device(team.local_rank, team.local_size),
         )
         with predictor.job(
             self.images or None,
@@ -82,7 +84,11 @@ class Command(NetCommand):
             iterations=self.iterations,
         ) as job:
             self._check_job(job)
-            predictions = self._compute(job)
+            team.check_same((job.rows.count, job.columns), "their data or their net")
+            parts = team.gather(self._compute(job, team))
+            if not team.is_root:
+                return
+            predictions = job.join(parts)
         self._write(predictions)
         self._report(predictions)
 
@@ -111,11 +117,13 @@ class Command(NetCommand):
                 "--iterations gives %d rows for %d records. Leave it out for one each.", job.rows.count, records
             )
 
-    def _compute(self, job: "Job") -> "Predictions":
+    def _compute(self, job: "Job", team: "Team") -> "Part":
         from tqdm import tqdm
 
-        with tqdm(total=job.rows.count * job.rows.passes, unit=" images", disable=None, leave=False) as bar:
-            return job.join([job.run(job.share(0, 1), bar.update)])
+        batches = job.share(team.rank, team.size)
+        total = len(job.rows.span(batches)) * job.rows.passes
+        with tqdm(total=total, unit=" images", disable=None if team.is_root else True, leave=False) as bar:
+            return job.run(batches, bar.update)
 
     def _write(self, predictions: "Predictions") -> None:
         if self.outfile:

@@ -66,7 +66,8 @@ def draw_confusion(predictions: Predictions, path: StrPath) -> None:
     """Draw where each class's rows went. Of very many classes, those with most rows are drawn."""
     score, (values, labels) = predictions.score, predictions.labelled_rows()
     sizes = np.bincount(labels, minlength=values.shape[1])
-    drawn = np.sort(np.argsort(-sizes, kind="stable")[:_MAX_DRAWN_CLASSES])
+    met = np.union1d(labels, values.argmax(axis=1))
+    drawn = np.sort(met[np.argsort(-sizes[met], kind="stable")[:_MAX_DRAWN_CLASSES]])
     counts = confusion(values, labels, drawn)
     shares = counts / np.maximum(sizes[drawn], 1)[:, None]
     names = [_drawable(predictions.column_names[at]) for at in drawn]
