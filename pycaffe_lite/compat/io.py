@@ -25,10 +25,11 @@ __all__ = [
     "datum_to_array",
     "load_image",
     "oversample",
+    "resize",
     "resize_image",
 ]
 
-_LUMINANCE = np.float32([[0.2125], [0.7154], [0.0721]])  # scikit-image's shares of red, green and blue.
+_LUMINANCE = np.array([[0.2125], [0.7154], [0.0721]], np.float32)  # scikit-image's shares of red, green and blue.
 
 
 def blobproto_to_array(blob: caffe_pb2.BlobProto, return_diff: bool = False) -> np.ndarray:
@@ -53,6 +54,13 @@ def load_image(filename: StrPath | BinaryIO, color: bool = True) -> np.ndarray:
     image = decode_image(filename.read()) if hasattr(filename, "read") else read_image(filename)
     rgb = with_channels(image, 3 if color else None)[:, :, ::-1].astype(np.float32) / 255
     return rgb if color or rgb.shape[2] == 1 else rgb @ _LUMINANCE
+
+
+def resize(image: np.ndarray, output_shape: Sequence[int], order: int = 1) -> np.ndarray:
+    """scikit-image's function, which scripts reach through this module. It takes bytes to floats from 0 to 1."""
+    values = np.atleast_3d(image) / (255 if image.dtype == np.uint8 else 1)
+    planes = [resize_image(plane[:, :, None], output_shape, order) for plane in np.moveaxis(values, 2, 0)]
+    return np.dstack(planes).reshape(*planes[0].shape[:2], *image.shape[2:]).astype(np.float64)
 
 
 def oversample(images: Iterable[np.ndarray], crop_dims: Sequence[int]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""pycaffe's small helpers for logging and timing."""
+"""pycaffe's small helpers for logging and timing, and its answers for a single process."""
 
 import logging
 import time
@@ -20,6 +20,14 @@ def log(message: str) -> None:
 
 def has_nccl() -> bool:
     return False
+
+
+def solver_count() -> int:
+    return 1
+
+
+def solver_rank() -> int:
+    return 0
 
 
 class Timer:

@@ -108,7 +108,7 @@ def _session(runtime: Any, model: Any, source: str) -> Callable[[dict[str, np.nd
 
 
 def _error(net: Net, graph: Graph, batch: int | None, run: Callable[[Any], list[np.ndarray]], limit: float) -> float:
-    rng, inputs = np.random.default_rng(0), {}
+    rng, inputs = np.random.default_rng(0), dict[str, Any]()
     for name, tensor in graph.inputs.items():
         inputs[name] = rng.random((batch, *tensor.shape[1:]) if batch else tensor.shape, np.float32)
         net.blobs[name].reshape(*inputs[name].shape)

@@ -77,9 +77,9 @@ def _elementwise(op: ops.Elementwise, to: Translation, tensor: Tensor, *inputs: 
     if op.function in _COMPARISONS:
         return to.node("Cast", to.node(_COMPARISONS[op.function], *inputs), to=types.FLOAT)
     if op.function == "where":
-        cast = to.producers.get(inputs[0])
-        is_mask = isinstance(first.op, ops.Elementwise) and first.op.function in _COMPARISONS and cast
-        return to.node("Where", cast.input[0] if is_mask else to.node("Cast", inputs[0], to=types.BOOL), *inputs[1:])
+        is_mask = isinstance(first.op, ops.Elementwise) and first.op.function in _COMPARISONS
+        cast = to.producers.get(inputs[0]) if is_mask else None
+        return to.node("Where", cast.input[0] if cast else to.node("Cast", inputs[0], to=types.BOOL), *inputs[1:])
     if op.function in ("add", "mul") and to.readers[first] == 1 and _absorbed(to, tensor, op.function, *inputs):
         return inputs[0]
     return to.node(op.function.title(), *inputs)
@@ -149,7 +149,7 @@ def _concat(op: ops.Concat, to: Translation, tensor: Tensor, *parts: str) -> str
     return to.node("Concat", *parts, axis=op.axis)
 
 
-def _window(window: ops.Window) -> dict[str, Shape]:
+def _window(window: ops.Window) -> dict[str, Any]:
     return {"kernel_shape": window.kernel, "strides": window.stride, "dilations": window.dilation}
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -18,12 +19,13 @@ from pycaffe_lite.proto import caffe_pb2
 logger = logging.getLogger(__name__)
 
 Arrays = Mapping[str, Sequence[np.ndarray]]
-Layer = caffe_pb2.LayerParameter
+Layer: TypeAlias = caffe_pb2.LayerParameter
 
 _FIRST_ADDED_FIELD = 2001
 _ADDED_TYPES = frozenset(
     {"Axpy", "Clip", "CompactData", "ConvolutionDepthwise", "DepthwiseConvolution", "DetectionOutput", "Interp"}
     | {"Normalize", "Permute", "PriorBox", "ReLU6", "ShuffleChannel", "Swish", "Upsample"}
+    | {"ABCConv", "ABCInnerProduct", "BinaryConv", "BinaryInnerProduct"}
 )
 _RANKS = {"InnerProduct": 2, "Flatten": 2, "Convolution": 4, "Deconvolution": 4, "Pooling": 4}
 
@@ -51,11 +53,11 @@ def for_caffe(net: caffe_pb2.NetParameter, weights: Arrays | None = None) -> tup
 
 def additions(message: caffe_pb2.NetParameter | caffe_pb2.SolverParameter) -> list[str]:
     """The layer types and fields in a net or a solver that Caffe 1.0 does not know."""
-    found = set()
+    found: set[str] = set()
     for part in walk(message):
         found.update(field.name for field, _ in part.ListFields() if field.number >= _FIRST_ADDED_FIELD)
-        found.update(["round_mode"] if isinstance(part, Layer) and part.pooling_param.HasField("round_mode") else [])
-        found.update([part.type] if isinstance(part, Layer) and part.type in _ADDED_TYPES else [])
+        if part.DESCRIPTOR is Layer.DESCRIPTOR:
+            found.update({part.type} & _ADDED_TYPES, ["round_mode"] * part.pooling_param.HasField("round_mode"))
     return sorted(found)
 
 
@@ -116,7 +118,7 @@ def _split_bn(layer: Layer, blobs: list[np.ndarray], taken: set[str]) -> list[tu
     if not options.moving_average:
         norm.batch_norm_param.use_global_stats = False
     # BatchNorm keeps sums and their total weight, which settles at 1 / (1 - decay). Starting there, it trains on alike.
-    total = np.float32([1 / (1 - options.decay) if options.decay < 1 else 1])
+    total = np.array([1 / (1 - options.decay) if options.decay < 1 else 1], np.float32)
     parts = [(norm, [*(blob * total for blob in blobs[-2:]), total] if blobs else [])]
     if options.affine:
         scale = Layer(name=_unused(f"{layer.name}_scale", taken), type="Scale", bottom=layer.top, top=layer.top)

@@ -107,7 +107,7 @@ def _predictions(steps: list[_Step], latest: dict[str, _Step]) -> set[_Step]:
     """The steps that make the outputs. Losses that stand for probabilities are rewritten on the way."""
     read = {pair for step in steps for pair in zip(step.makers, step.spec.bottom, strict=True)}
     applied = {(step.spec.type, *step.makers, *step.spec.bottom[:1]) for step in steps}
-    wanted, scored = set(), set[_Step]()
+    wanted, scored = set[_Step](), set[_Step]()
     for step in steps:
         spec = step.spec
         if _is_scorer(spec) or not scored.isdisjoint(step.makers):
@@ -143,7 +143,7 @@ def _as_input(spec: caffe_pb2.LayerParameter, used: set[str], given: Shapes, sou
     }
     if arithmetic:
         settings = text_format.MessageToString(caffe_pb2.TransformationParameter(**arithmetic), as_one_line=True)
-        logger.info("The input '%s' takes (pixel - mean) * scale, in BGR order, with %s.", spec.top[0], settings)
+        logger.info("The input '%s' takes (pixel - mean) * scale, with %s. Colour is BGR.", spec.top[0], settings)
     return layer
 
 

@@ -8,7 +8,7 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,6 +29,7 @@ from pycaffe_lite.net.batches import run_in_batches
 from pycaffe_lite.net.blob import Blob, Side
 from pycaffe_lite.net.draws import new_seed
 from pycaffe_lite.net.engine import Engine
+from pycaffe_lite.net.numbering import Numbering
 from pycaffe_lite.net.parameters import Parameter
 from pycaffe_lite.net.wiring import select_layers, wire
 from pycaffe_lite.proto import caffe_pb2
@@ -40,7 +41,7 @@ Weights = StrPath | Mapping[str, Sequence[np.ndarray]]
 _LISTED_NAMES = 8
 
 
-class Net:
+class Net(Numbering):
     """`Net(prototxt, caffemodel, phase)`, or `Net(prototxt, phase, weights=caffemodel, level=0, stages=[...])`.
 
     The net may also be a NetParameter message, and the weights a dictionary of each layer's arrays. `source` names
@@ -59,12 +60,13 @@ class Net:
         seed: int | None = None,
         source: str = "The net",
     ) -> None:
-        if isinstance(phase, str | os.PathLike | Mapping):  # The older form, with the weights second.
-            weights, phase, level = phase, level, None
+        if isinstance(phase, str | bytes | os.PathLike | Mapping):  # The older form, with the weights second.
+            weights, phase, level = cast(Weights, phase), level, None
         if phase not in (caffe_pb2.TRAIN, caffe_pb2.TEST):
             raise CaffeError("A net needs a phase, as in Net(prototxt, caffemodel, caffe.TEST).")
-        if isinstance(network_file, str | os.PathLike):
-            message, source = load_net(network_file), os.fspath(network_file)
+        if isinstance(network_file, str | bytes | os.PathLike):
+            source = os.fsdecode(network_file)
+            message = load_net(source)
         else:
             message = upgrade_net(caffe_pb2.NetParameter.FromString(network_file.SerializeToString()))
         message.state.phase = phase
@@ -103,7 +105,6 @@ class Net:
         self.inputs: list[str] = [top for layer in self._layers if isinstance(layer, Input) for top in layer.spec.top]
         self.outputs = list(engine.outputs)
         self._layer_names: list[str] = [spec.name for spec in specs]
-        self._blob_names = list(named)
         self.top_names = OrderedDict((spec.name, list(spec.top)) for spec in specs)
         self.bottom_names = OrderedDict((spec.name, list(spec.bottom)) for spec in specs)
         self.layers = [_as_pycaffe_shows_it(node.layer, node.blobs) for node in engine.nodes if not node.is_added]
@@ -227,9 +228,9 @@ class Net:
     def copy_from(self, *weights: Weights, strict: bool = False) -> None:
         """Load the layers whose names match, from each file in turn. With `strict`, every layer must get weights."""
         loaded: set[str] = set()
-        sources = ["the given weights" if isinstance(one, Mapping) else os.fspath(one) for one in weights]
+        sources = ["the given weights" if isinstance(one, Mapping) else os.fsdecode(one) for one in weights]
         for given, source in zip(weights, sources, strict=True):
-            arrays = given if isinstance(given, Mapping) else read_weights(given)
+            arrays = given if isinstance(given, Mapping) else read_weights(source)
             if (arrays or self.params) and arrays.keys().isdisjoint(self.params):
                 raise CaffeError(
                     f"No layer of {self.source} ({_listed(self.params)}) has weights in {source} ({_listed(arrays)}). "

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from pycaffe_lite.graph import functions as fn
 from pycaffe_lite.graph import ops
-from pycaffe_lite.graph.fusion import operands, resolve
 from pycaffe_lite.graph.gradient import ancestors
 from pycaffe_lite.graph.tensor import Tensor
 from pycaffe_lite.graph.view import Shape, View
 from pycaffe_lite.layers.base import GraphLayer
 from pycaffe_lite.net.net import Net
+from pycaffe_lite.net.parameters import Parameter
 from pycaffe_lite.net.tracing import Trace
 from pycaffe_lite.net.wiring import Node
 
@@ -25,7 +25,7 @@ class LayerSummary:
 
 def summarise(net: Net) -> list[LayerSummary]:
     """One row for each layer, at the present shapes of the inputs. Nothing is computed or compiled."""
-    shapes, rows, counted = net.engine.reshape(), [], set()
+    shapes, rows, counted = net.engine.reshape(), [], set[Parameter]()
     for node in (node for node in net.engine.nodes if not node.is_added):
         own = {blob.parameter: blob.count for blob in node.blobs if blob.parameter not in counted}
         counted.update(own)
@@ -40,7 +40,8 @@ def _multiply_adds(node: Node, shapes: list[Shape]) -> int:
         return 0
     trace = Trace(View.dense, lambda parameter: View.dense(parameter.value.shape))
     tops = trace.run(node, [fn.source(View.dense(shape)) for shape in shapes])
-    tensors = ancestors(map(resolve, tops), operands)
+    # Along the gradient's path, a layer of several binary bases is the one product that they stand for.
+    tensors = ancestors(tops, lambda tensor: tensor.inputs)
     return sum(_products(tensor) for tensor in tensors if isinstance(tensor.op, ops.Filtering))
 
 

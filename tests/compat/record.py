@@ -14,6 +14,8 @@ def images(caffe, random):
             image = random.uniform(-3, 250, (13, 11, channels)).astype(np.float32)
             yield f"resize {channels} {order} {size}", caffe.io.resize_image(image, size, order)
     yield "resize constant", caffe.io.resize_image(np.full((4, 4, 3), 7.0), (3, 5))
+    yield "resize bytes", caffe.io.resize(random.randint(0, 256, (9, 7)).astype(np.uint8), (10, 12))
+    yield "resize floats", caffe.io.resize(random.rand(9, 7, 4), (4, 12))
     yield "oversample", caffe.io.oversample(random.rand(2, 7, 8, 1), (4, 3))
     Path("colour.ppm").write_bytes(b"P6 13 12 255\n" + random.bytes(13 * 12 * 3))
     Path("grey.pgm").write_bytes(b"P5 3 2 255\n" + random.bytes(6))
@@ -67,6 +69,8 @@ def nets(caffe, random):
     n.score = caffe.layers.InnerProduct(n.data, num_output=3)
     Path("net.prototxt").write_text(str(n.to_proto()))
     net = caffe.Net("net.prototxt", caffe.TEST)
+    numbers = [net._inputs, net._outputs, net._bottom_ids(1), net._top_ids(1), net._blobs[1].shape[1:]]
+    yield "numbers", np.array([list(part) for part in numbers])
     net.params["score"][0].data[...] = random.randn(3, 108)
     net.save("net.caffemodel")
     options = {"mean": np.array([1.0, 2, 3]), "raw_scale": 5, "input_scale": 0.5, "channel_swap": (2, 1, 0)}

@@ -99,3 +99,11 @@ def test_a_drawing_keeps_names_as_text_and_shows_shapes(caffe):
     caffe.draw.draw_net_to_file(n.to_proto(), "net.svg")
     texts = {text.strip() for text in ElementTree.parse("net.svg").getroot().itertext()}
     assert {name, "Convolution 4, kernel 3, stride 2", "+ ReLU", "\N{MULTIPLICATION SIGN}".join("1444")} <= texts
+
+
+def test_paths_may_be_bytes(caffe):
+    top = caffe.layers.Bias(caffe.layers.Input(shape={"dim": [1, 2]}), filler={"type": "gaussian"})
+    Path("net").write_text(str(top.to_proto()))
+    first = caffe.Net(b"net", caffe.TEST)
+    first.save("weights")
+    np.testing.assert_equal(caffe.Net(b"net", b"weights", caffe.TEST).read_weights(), first.read_weights())
