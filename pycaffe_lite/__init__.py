@@ -17,13 +17,14 @@ _NAMES = {
     "net.net": ["Net"],
     "predict.predictor": ["Predictor"],
     "predict.predictions": ["Predictions"],
+    "mpi.world": ["mpi_team"],
     "solver.solver": ["Solver", "get_solver"],
     "solver.classes": ["SGDSolver", "NesterovSolver", "AdaGradSolver", "RMSPropSolver", "AdaDeltaSolver", "AdamSolver"],
     "layers.net_spec": ["NetSpec", "params", "to_proto"],
     "compat.alias": ["install_as_caffe"],
     "compat.classifier": ["Classifier"],
     "compat.detector": ["Detector"],
-    "compat.runtime": ["Timer", "has_nccl", "init_log", "log"],
+    "compat.runtime": ["Timer", "has_nccl", "init_log", "log", "solver_count", "solver_rank"],
     "export": ["export_onnx"],
 }
 _MODULES = {"proto": "proto", "layers": "layers", "net_spec": "layers.net_spec"}

@@ -18,7 +18,7 @@ class _Bar(tqdm, Observer):
     def format_dict(self) -> dict[str, object]:
         fields = super().format_dict
         if self.solver is not None and fields["rate"]:
-            images = fields["rate"] * self.solver.batch_size * self.solver.param.iter_size * self.solver.net.pass_stride
+            images = fields["rate"] * self.solver.rows_an_iteration
             fields["prefix"] = f", loss {self.solver.smoothed_loss:.4g}, {images:,.0f} images/s"
         return fields
 
@@ -32,7 +32,7 @@ def showing_progress(solver: Solver) -> Iterator[None]:
     layout = {"bar_format": _FORMAT, "smoothing": 0.05, "leave": False, "dynamic_ncols": True}
     with (
         _Bar(
-            total=solver.param.max_iter, initial=solver.iter, disable=None if solver.is_root else True, **layout
+            total=solver.param.max_iter, initial=solver.iter, disable=None if solver.team.is_root else True, **layout
         ) as bar,
         solver.observed_by([bar]),
     ):

@@ -60,6 +60,14 @@ def gpu_available() -> bool:
     return gpu_obstacle() is None
 
 
+def gpu_count() -> int:
+    if not gpu_available():
+        return 0
+    from pycaffe_lite.devices.cuda.cards import card_count
+
+    return card_count()
+
+
 @cache
 def gpu_obstacle() -> str | None:
     """Why no GPU can be used, or None if one can."""

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from pycaffe_lite.errors import CaffeError
+from pycaffe_lite.layers.sources import FeedLayer
+from pycaffe_lite.mpi.team import ALONE, Team
 from pycaffe_lite.net.net import Net
 
 BATCHES_WITHOUT_RECORDS = 50  # Caffe's default, for a source whose length is unknown.
@@ -24,9 +26,14 @@ class Evaluation:
 
 
 def evaluate(
-    net: Net, batches: int | None = None, on_batch: Callable[[int, Outputs], None] = lambda number, outputs: None
+    net: Net,
+    batches: int | None = None,
+    on_batch: Callable[[int, Outputs], None] = lambda number, outputs: None,
+    team: Team = ALONE,
 ) -> Evaluation:
-    """Run `batches` batches, or else every record exactly once."""
+    """Run `batches` batches, or else every record exactly once. The ranks of a team take turns."""
+    if net.engine.states or not all(isinstance(node.layer, FeedLayer) for node in net.engine.nodes if node.is_source):
+        team = ALONE  # A batch depends on those before it.
     feed = net.feeds[0].feed if net.feeds else None
     size = feed.batch_size if feed else 1
     for layer in net.feeds:
@@ -35,18 +42,25 @@ def evaluate(
     total = batches * size if batches else feed.records if feed else BATCHES_WITHOUT_RECORDS
     sums: dict[str, np.ndarray] = {}
     loss = 0.0
-    net.passes = 0
-    for number, start in enumerate(range(0, total, size)):
-        rows = min(size, total - start)
+    net.passes, net.pass_stride = team.rank, team.size
+    for number in range(team.rank, -(-total // size), team.size):
+        rows = min(size, total - number * size)
         loss += rows * (net.engine.forward(net.engine.whole) if rows == size else _forward_short(net, rows))
         outputs = read_outputs(net)
         on_batch(number, outputs)
-        for name, values in outputs.items():
-            term = values.astype(np.float64) * rows
-            earlier = sums.get(name, np.zeros_like(term))
-            sums[name] = earlier + term if earlier.shape == term.shape else np.asarray(_mean(earlier) + _mean(term))
+        _add(sums, {name: values.astype(np.float64) * rows for name, values in outputs.items()})
+    parts, sums = team.exchange((loss, sums)), {}
+    for _, part in parts:
+        _add(sums, part)
+    loss = sum(part for part, _ in parts)
     means = {name: np.asarray(values / total) for name, values in sums.items()}
     return Evaluation(means, loss / total, _coverage(total, feed.records) if feed else f"{total:,} batches")
+
+
+def _add(sums: dict[str, np.ndarray], terms: Outputs) -> None:
+    for name, term in terms.items():
+        earlier = sums.get(name, np.zeros_like(term))
+        sums[name] = earlier + term if earlier.shape == term.shape else np.asarray(_mean(earlier) + _mean(term))
 
 
 def _forward_short(net: Net, rows: int) -> float:

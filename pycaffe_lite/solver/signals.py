@@ -42,12 +42,17 @@ class SignalWatcher(Observer):
             self.received.append(number)
 
     def on_iteration(self, solver: Solver) -> None:
-        if self.received:
-            received, self.received = self.received, []
+        mine = self.received[:]
+        del self.received[: len(mine)]
+        # A launcher's signal reaches the ranks at different times, and all must act at the same iteration.
+        if received := [number for numbers in solver.team.exchange(mine) for number in numbers]:
             solver.snapshot()
+            solver.team.exchange(None)  # No rank ends the job while the root is writing.
             for number in received:
                 if self._effects[number] == "stop":
                     logger.info("Optimization stopped early.")
                     raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
 
-    on_test_batch = on_iteration
+    def on_test_batch(self, solver: Solver) -> None:
+        if solver.team.size == 1:  # Ranks are not in step during a test.
+            self.on_iteration(solver)

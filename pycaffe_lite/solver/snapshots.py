@@ -96,11 +96,10 @@ class Snapshots:
         if state.random_seed is not None:
             for one in (net, *solver.test_nets):
                 one.seed = state.random_seed
-        stride = net.pass_stride
-        passes = state.iteration * solver.param.iter_size * stride
+        passes = state.iteration * solver.param.iter_size * solver.team.size
         if state.train_draw is not None:
             passes = -(-state.train_draw // solver.batch_size)
-        net.passes = passes + net.passes % stride  # Each worker keeps its turn.
+        net.passes = passes + solver.team.rank
         solver.iter, solver.best_score = state.iteration, state.best_score
         solver.recent_losses.clear()
         solver.recent_losses.extend(state.recent_losses)

@@ -12,20 +12,23 @@ from pathlib import Path
 
 import numpy as np
 
-from pycaffe_lite.devices.selection import choose_device, current_device, gpu_available
+from pycaffe_lite.devices.selection import choose_device, current_device, gpu_available, gpu_count
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.formats.dialects import upgrade_solver
 from pycaffe_lite.formats.paths import StrPath, resolve_paths
 from pycaffe_lite.formats.prototxt import read_solver
 from pycaffe_lite.formats.weights import read_weights
 from pycaffe_lite.graph.device import Device
+from pycaffe_lite.mpi.team import ALONE, Team
 from pycaffe_lite.net.draws import new_seed
+from pycaffe_lite.net.net import Net
 from pycaffe_lite.net.parameters import ParamBlob
 from pycaffe_lite.proto import caffe_pb2
 from pycaffe_lite.solver.evaluation import Evaluation, Outputs, evaluate
 from pycaffe_lite.solver.metrics import BestKeeper, MetricsFile
 from pycaffe_lite.solver.nets import check_can_learn, create_nets
 from pycaffe_lite.solver.observers import Callbacks, Log, Observer
+from pycaffe_lite.solver.parallel import Averaging
 from pycaffe_lite.solver.rates import check_policy, learning_rate
 from pycaffe_lite.solver.rules import check_rule
 from pycaffe_lite.solver.signals import DEFAULT_EFFECTS, SignalWatcher
@@ -42,9 +45,11 @@ def load_solver(path: StrPath) -> caffe_pb2.SolverParameter:
     return options
 
 
-def device_asked_by(options: caffe_pb2.SolverParameter) -> Device:
+def device_asked_by(options: caffe_pb2.SolverParameter, team: Team = ALONE) -> Device:
     """A file that does not mention `solver_mode` takes a GPU if there is one, and says nothing if there is none."""
     wants_gpu = options.solver_mode == options.GPU and (options.HasField("solver_mode") or gpu_available())
+    if wants_gpu and team.local_rank and gpu_available():
+        return choose_device((options.device_id + team.local_rank) % gpu_count())
     return choose_device(options.device_id if wants_gpu else None)
 
 
@@ -57,13 +62,20 @@ class Solver:
     """Trains the net that a solver file, or a SolverParameter message, describes.
 
     `path` is the file that a message came from. Without `device`, the solver follows `set_mode_gpu`, as in pycaffe.
+    Every rank of `team` makes the same solver and the same calls. Its root alone logs scores and writes files.
     """
 
     type = ""  # Set by a subclass to override the file's.
 
     def __init__(
-        self, solver: StrPath | caffe_pb2.SolverParameter, *, device: Device | None = None, path: StrPath | None = None
+        self,
+        solver: StrPath | caffe_pb2.SolverParameter,
+        *,
+        device: Device | None = None,
+        path: StrPath | None = None,
+        team: Team = ALONE,
     ) -> None:
+        self.team = team
         if isinstance(solver, str | os.PathLike):
             path, self.param = solver, load_solver(solver)
         else:
@@ -78,7 +90,7 @@ class Solver:
         except CaffeError as error:
             raise CaffeError(f"{self.source}: {error}") from None
 
-        seed = new_seed() if options.random_seed < 0 else options.random_seed
+        seed = team.exchange(new_seed() if options.random_seed < 0 else options.random_seed)[0]
         self.net, self.test_nets = create_nets(options, self.source, device or _scripted_device(options), seed)
         if options.weights:
             files = [file.strip() for entry in options.weights for file in entry.split(",")]
@@ -90,9 +102,10 @@ class Solver:
         self.loss = math.nan  # Of the latest iteration.
         self.recent_losses: deque[float] = deque(maxlen=options.average_loss)
         self.best_score: float | None = None
-        self.is_root = True  # Only the root of several workers tests and writes files.
         self.signal_effects = dict(DEFAULT_EFFECTS)
-        self.observers: list[Observer] = [Log(), *([BestKeeper(self)] if options.keep_best else [])]
+        self.observers: list[Observer] = [Averaging(self)] if team.size > 1 else []
+        if team.is_root:
+            self.observers += [Log(), *([BestKeeper(self)] if options.keep_best else [])]
         self._is_checked = False
         self._last_state: tuple[int, Path] | None = None
 
@@ -127,6 +140,10 @@ class Solver:
             return self.net.feeds[0].feed.batch_size
         return max((next(iter(self.net.blobs.values())).shape or (1,))[0], 1)
 
+    @property
+    def rows_an_iteration(self) -> int:
+        return self.batch_size * self.param.iter_size * self.team.size
+
     def load_weights(self, *files: StrPath) -> None:
         """Fine-tune: fill the layers whose names match, in the test nets too."""
         self.net.copy_from(*files)
@@ -139,6 +156,9 @@ class Solver:
     def read_weights(self) -> dict[str, list[np.ndarray]]:
         """The weights that tests and snapshots use: with `average_decay`, the averaged ones."""
         return self.net.read_weights(self.updater.averages)
+
+    def share_weights(self, net: Net) -> None:
+        net.share_with(self.net)
 
     def add_callback(self, on_start: Callable[[], object], on_gradients_ready: Callable[[], object]) -> None:
         self.observers.append(Callbacks(on_start, on_gradients_ready))
@@ -165,7 +185,8 @@ class Solver:
                 observer.on_gradients(self)
             if not math.isfinite(self.loss):
                 node = engine.first_unsound()
-                raise self.diverged(f"the loss is {self.loss}" + (f", first in layer '{node.name}'" if node else ""))
+                place = max(self.team.exchange(f", first in layer '{node.name}'" if node else ""))
+                raise self.diverged(f"the loss is {self.loss}{place}")
             self.recent_losses.append(self.loss)
             if self._is_due(options.display):
                 for observer in self.observers:
@@ -214,16 +235,15 @@ class Solver:
 
         logger.info("Iteration %d, Testing net (#%d)", self.iter, index)
         self._share_with_test_nets()
-        result = evaluate(
-            self.test_nets[index], self.param.test_iter[index] if self.param.test_iter else None, on_batch
-        )
+        batches = self.param.test_iter[index] if self.param.test_iter else None
+        result = evaluate(self.test_nets[index], batches, on_batch, self.team)
         for observer in self.observers:
             observer.on_test(self, index, result)
         return result
 
     def snapshot(self) -> None:
         """Write PREFIX_iter_N.caffemodel and PREFIX_iter_N.solverstate."""
-        if self.is_root:
+        if self.team.is_root:
             weights, state = self.snapshots.save()
             self._last_state = self.iter, state
             for observer in self.observers:
@@ -243,21 +263,29 @@ class Solver:
         )
 
     def _is_due(self, interval: int) -> bool:
-        return interval > 0 and self.iter % interval == 0 and self.is_root
+        return interval > 0 and self.iter % interval == 0
 
     def _check(self) -> None:
         """What must hold when the first step starts, by when a script may have set the weights."""
         if not self._is_checked:
+            self.team.check_same(self._outline(), "their solver, net or data")
             check_can_learn(self.net)
-            if self.is_root and (self.param.snapshot > 0 or self.param.keep_best):
+            if self.team.is_root and (self.param.snapshot > 0 or self.param.keep_best):
                 self.snapshots.check()
             if not self.iter:
                 self.updater.restart_averages()
             self._is_checked = True
 
+    def _outline(self) -> object:
+        nets = [self.net, *self.test_nets]
+        shapes = [parameter.value.shape for parameter in self.net.engine.parameters.unique]
+        feeds = [(layer.feed.records, layer.feed.shapes) for net in nets for layer in net.feeds]
+        return self.param.SerializeToString(), self.iter, shapes, feeds
+
     def _open_files(self) -> list[Observer]:
         options = self.param
-        if not (self.is_root and (options.snapshot_after_train or options.snapshot > 0 or options.snapshot_prefix)):
+        saves = options.snapshot_after_train or options.snapshot > 0 or options.snapshot_prefix
+        if not (self.team.is_root and saves):
             return []
         self.snapshots.check()
         return [MetricsFile(self.snapshots.path("metrics.csv"), self.iter)]

@@ -1,0 +1,1 @@
+"""Several processes that share one job. mpi4py is imported only under a launcher."""
