@@ -1,6 +1,6 @@
 """Window tiles for operands of +1 and -1: a sum of n products is n less twice the number of signs that differ.
 
-A bit is set for -1. Channels that fill up a last word are clear in both operands, and absent taps are not compared.
+A bit is set for -1. `depth` is the number of input channels.
 """
 
 from typing import ClassVar
@@ -13,79 +13,47 @@ from pycaffe_lite.simd.intrinsics import call
 from pycaffe_lite.simd.nest import Floats, Indices, Nest
 from pycaffe_lite.simd.vector import Code, Int, Variable, Vector, Words, microkernel
 
-# How many bits differ between each two nibbles.
-NIBBLE_DISTANCES = np.bitwise_count(np.bitwise_xor.outer(*[np.arange(16, dtype=np.uint8)] * 2))
-
-_STEPS_IN_A_BYTE = 32  # Each adds up to 4.
-
-Cells = list[list[Variable[Int]]]
+_ABSENT = 16  # A 17th nibble, which differs from any other in half of its bits, and so adds nothing.
+_NIBBLES = np.arange(16, dtype=np.uint8)
+_DISTANCES = np.vstack([np.bitwise_count(_NIBBLES[:, None] ^ _NIBBLES), np.full(16, 2, np.uint8)])
+PAIRED_DISTANCES = _DISTANCES[:, None] + 16 * _DISTANCES  # [first input nibble, second one, weight nibble]
 
 
 class Signs(Arithmetic):
-    """`depth` is the number of input channels."""
-
     mixes_channels = True
     channels_a_step: ClassVar[int]
+    steps_together: ClassVar[int]
     outputs_a_lane: ClassVar[int]
-    unrolled: ClassVar[int] = 1
-    words_a_pixel: ClassVar[int]  # For each 32 channels.
-    most_products: ClassVar[int]
+    idle_weights: ClassVar[int]  # For the steps after the last channel.
 
     def __init__(self, code: Code, shape: TileShape) -> None:
         self.code, self.shape = code, shape
-        self.vectors = shape.vectors // self.outputs_a_lane
-        self._compared = [code.variable(code.int(0)) for _ in range(shape.rows)]
 
-    @classmethod
-    def steps(cls, channels: int) -> int:
-        return -(-channels // (cls.channels_a_step * cls.unrolled)) * cls.unrolled
+    def zeros(self, width: int, count: int) -> list[Variable[Int]]:
+        return [self.code.variable(bits.in_lanes_of(width, self.code.constant(0).bits())) for _ in range(count)]
+
+    def weights(self, tap: Tap, first: Int, count: int) -> list[Int]:
+        return [(tap.w + (first + index) * self.code.lanes).load().bits() for index in range(count)]
 
     @staticmethod
-    def store_input(target: Words, signs: Int, distances: Words) -> None:
-        """Store 32 channels of a pixel."""
-        raise NotImplementedError
-
-    def count(self, tap: Tap, steps: Int) -> None:
-        raise NotImplementedError
-
-    def differences(self) -> list[list[Int]]:
-        raise NotImplementedError
-
-    def add(self, tap: Tap) -> None:
-        for compared, pixel in zip(self._compared, tap.pixels, strict=True):
-            compared.set((pixel < 0).choose(compared.get(), compared.get() + tap.depth))
-        together = self.channels_a_step * self.unrolled
-        self.count(tap, (tap.depth + (together - 1)) // together * self.unrolled)
-
-    def result(self) -> list[list[Vector]]:
-        rows = zip(self._compared, self.differences(), strict=True)
-        return [[(compared.get().spread() - (count + count)).to_float() for count in row] for compared, row in rows]
-
-    def cells(self, width: int, rows: int | None = None) -> Cells:
-        zero = bits.in_lanes_of(width, self.code.constant(0).bits())
-        return [[self.code.variable(zero) for _ in range(self.vectors)] for _ in range(rows or self.shape.rows)]
-
-    def weights(self, tap: Tap, step: Int) -> list[Int]:
-        first = tap.w + step * (self.vectors * self.code.lanes)
-        return [(first + vector * self.code.lanes).load().bits() for vector in range(self.vectors)]
+    def sums(products: Int, differences: list[Int]) -> list[Vector]:
+        return [(products.spread() - (count + count)).to_float() for count in differences]
 
 
 class Popcount(Signs):
-    """XOR and population count, on 32 channels in each lane."""
+    """XOR and population count, on 32 channels in each lane. Those that fill up a last word are clear on both sides."""
 
-    channels_a_step, outputs_a_lane, words_a_pixel, most_products = 32, 1, 1, 2**30
+    channels_a_step, steps_together, outputs_a_lane, idle_weights = 32, 1, 1, 0
 
     def __init__(self, code: Code, shape: TileShape) -> None:
         super().__init__(code, shape)
-        self._counts = self.cells(32)
+        self._counts = [self.zeros(32, shape.vectors) for _ in range(shape.rows)]
+        self._products, self._absent = code.variable(code.int(0)), [code.variable(code.int(0)) for _ in self._counts]
 
-    @staticmethod
-    def store_input(target: Words, signs: Int, distances: Words) -> None:
-        bits.store_word(target, signs)
-
-    def count(self, tap: Tap, steps: Int) -> None:
-        with self.code.loop(steps) as step:
-            weights = self.weights(tap, step)
+    def add(self, tap: Tap) -> None:
+        self._products.set(self._products.get() + tap.depth)
+        with self.code.loop((tap.depth + 31) >> 5) as step:
+            weights = self.weights(tap, step * self.shape.vectors, self.shape.vectors)
             for cells, x in zip(self._counts, tap.inputs, strict=True):
                 word = (x + step).broadcast().bits()
                 for cell, weight in zip(cells, weights, strict=True):
@@ -93,83 +61,122 @@ class Popcount(Signs):
         lowest = tap.pixels[0]
         for pixel in tap.pixels[1:]:
             lowest = lowest.minimum(pixel)
-        with self.code.when(lowest < 0):
-            self._take_back_absent(tap, steps)
+        with bits.seldom(lowest < 0):
+            self._take_back_absent(tap)
 
-    def _take_back_absent(self, tap: Tap, steps: Int) -> None:
+    def _take_back_absent(self, tap: Tap) -> None:
         """An absent pixel was read as zeros, which differ from every set bit of the weights."""
-        (counted,) = self.cells(32, rows=1)
-        with self.code.loop(steps) as step:
-            for cell, weight in zip(counted, self.weights(tap, step), strict=True):
+        counted = self.zeros(32, self.shape.vectors)
+        with self.code.loop((tap.depth + 31) >> 5) as step:
+            for cell, weight in zip(counted, self.weights(tap, step * len(counted), len(counted)), strict=True):
                 cell.set(cell.get() + bits.population(weight))
-        for cells, pixel in zip(self._counts, tap.pixels, strict=True):
-            is_absent = (pixel >> 63).spread()
+        for cells, absent, pixel in zip(self._counts, self._absent, tap.pixels, strict=True):
+            if_absent = pixel >> 63
+            absent.set(absent.get() + (tap.depth & if_absent))
             for cell, wrong in zip(cells, counted, strict=True):
-                cell.set(cell.get() - (wrong.get() & is_absent))
+                cell.set(cell.get() - (wrong.get() & if_absent.spread()))
 
-    def differences(self) -> list[list[Int]]:
-        return [[cell.get() for cell in cells] for cells in self._counts]
+    def result(self) -> list[list[Vector]]:
+        rows = zip(self._counts, self._absent, strict=True)
+        return [self.sums(self._products.get() - absent.get(), [cell.get() for cell in row]) for row, absent in rows]
 
 
 class Lookup(Signs):
-    """The same counts with no such instruction, on 4 channels in each byte.
+    """The same counts on a CPU with no such instruction, for a multiple of 4 channels: 4 in each byte.
 
-    Each nibble of the input is stored as its distances from all 16 nibbles, so that one shuffle by the weights does
-    both the XOR and the count. An absent pixel is a table of zeros.
+    Each two rows read one pair of pixels. For every 4 channels, a pair holds its distances from all 16 nibbles, the
+    first pixel's in the lower halves of the bytes. So one shuffle by the weights is the XOR and the count of both rows.
     """
 
-    channels_a_step, outputs_a_lane, unrolled, words_a_pixel, most_products = 4, 4, 2, 32, 2**16 - 1
+    channels_a_step, steps_together, outputs_a_lane, idle_weights = 4, 3, 4, -1
+    most_products = 2**16 - 1
+    _TURNS = 21  # Three steps add up to 12, which half a byte holds; and a byte holds this many of those.
 
     def __init__(self, code: Code, shape: TileShape) -> None:
         super().__init__(code, shape)
-        # Sums of pairs of bytes, and of their upper ones alone, from which the lower ones follow at the end.
-        self._pairs, self._uppers = self.cells(16), self.cells(16)
+        self._recent = [self.zeros(8, 2) for _ in range(shape.rows // 2)]  # Summed as they are, and shifted by 4 bits.
+        self._counts = [self.zeros(16, 2) for _ in range(shape.rows)]  # Of the even bytes, and of the odd ones.
+        self._products, self._turns_left = code.variable(code.int(0)), code.variable(code.int(self._TURNS))
 
-    @staticmethod
-    def store_input(target: Words, signs: Int, distances: Words) -> None:
-        for first in range(0, 32, 4):
-            bits.copy_table(distances + ((signs >> first) & 15) * 4, target + first)
+    def add(self, tap: Tap) -> None:
+        self._products.set(self._products.get() + tap.depth)
+        with self.code.loop(tap.depth >> 2, self.steps_together) as step:
+            weights = self.weights(tap, step, self.steps_together)
+            for (plain, shifted), x in zip(self._recent, tap.inputs[::2], strict=True):
+                first, *others = (bits.look_up(x + (step + i) * 4, weight) for i, weight in enumerate(weights))
+                both = sum(others, first)
+                plain.set(plain.get() + both)
+                shifted.set(shifted.get() + bits.in_lanes_of(8, bits.shifted_down(bits.in_lanes_of(16, both), 4)))
+            self._turns_left.set(self._turns_left.get() - 1)
+            with bits.seldom(self._turns_left.get().equals(0)):
+                self._widen()
 
-    def count(self, tap: Tap, steps: Int) -> None:
-        with self.code.loop(steps, _STEPS_IN_A_BYTE) as start:
-            counts = self.cells(8)
-            with self.code.loop((start + _STEPS_IN_A_BYTE).minimum(steps), self.unrolled, start) as first:
-                for step in (first + offset for offset in range(self.unrolled)):
-                    weights = self.weights(tap, step)
-                    for cells, x in zip(counts, tap.inputs, strict=True):
-                        for cell, weight in zip(cells, weights, strict=True):
-                            cell.set(cell.get() + bits.look_up(x + step * 4, weight))
-            for rows in zip(counts, self._pairs, self._uppers, strict=True):
-                for cell, pairs, uppers in zip(*rows, strict=True):
-                    both = bits.in_lanes_of(16, cell.get())
-                    pairs.set(pairs.get() + both)
-                    uppers.set(uppers.get() + ((both >> 8) & 0xFF))
+    def _widen(self) -> None:
+        """Of four sums that were 4 bits apart, each byte holds one and 16 times the next, and the last has no next."""
+        for recent, lower_row, upper_row in zip(self._recent, self._counts[::2], self._counts[1::2], strict=True):
+            plain, shifted = (bits.in_lanes_of(16, cell.get()) for cell in recent)
+            mixed = [bits.shifted_down(shifted, 8), bits.shifted_down(plain, 8), shifted, plain]
+            count = None
+            for byte, total in zip(mixed, [upper_row[1], lower_row[1], upper_row[0], lower_row[0]], strict=True):
+                count = byte if count is None else (byte - (count << 4)) & 0xFF
+                total.set(total.get() + count)
+            for cell in recent:
+                cell.set(cell.get() & 0)
+        self._turns_left.set(self.code.int(self._TURNS))
 
-    def differences(self) -> list[list[Int]]:
-        def four_bytes(pairs: Variable[Int], uppers: Variable[Int]) -> list[Int]:
-            halves = [bits.in_lanes_of(32, half) for half in (pairs.get() - (uppers.get() << 8), uppers.get())]
-            return [(half >> shift) & 0xFFFF for shift in (0, 16) for half in halves]
-
-        rows = zip(self._pairs, self._uppers, strict=True)
-        return [[count for cell in zip(*row, strict=True) for count in four_bytes(*cell)] for row in rows]
+    def result(self) -> list[list[Vector]]:
+        self._widen()
+        rows = [[bits.in_lanes_of(32, cell.get()) for cell in row] for row in self._counts]
+        by_byte = [[bits.shifted_down(half, shift) & 0xFFFF for shift in (0, 16) for half in row] for row in rows]
+        return [self.sums(self._products.get(), row) for row in by_byte]
 
 
 @microkernel
-def pack_pixel(code: Code, form: type[Signs], *, x: Words, out: Words, channels: Int, distances: Words) -> None:
-    with code.loop((channels + 31) >> 5) as word:
-        real = (code.int(1) << (channels - word * 32).minimum(32)) - 1
-        form.store_input(out + word * form.words_a_pixel, bits.sign_bits(x + word * 32) & real, distances)
+def pack_pixel(
+    code: Code, *, x: Words, pitch: Int, row: Int, out: Words, depth: Int, pairs: Words, tables: Words
+) -> None:
+    with code.loop(depth, 32) as first:
+        real = (code.int(1) << (depth - first).minimum(32)) - 1
+        bits.store_word(out + (first >> 5), bits.sign_bits(x + (row * pitch + first)) & real)
+
+
+@microkernel
+def pack_pair(
+    code: Code, *, x: Words, pitch: Int, row: Int, out: Words, depth: Int, pairs: Words, tables: Words
+) -> None:
+    """`pairs[row]` holds two pixels, or -1."""
+    pixels = [pairs.index(row * 2 + half) for half in (0, 1)]
+    halves = [(pixel, (pixel < 0).choose(code.int(0), -1)) for pixel in pixels]
+    lower, upper = ((pixel >> 63) & _ABSENT for pixel in pixels)
+    tables += (lower * len(_DISTANCES) + upper) * 4
+    with code.loop(depth, 32) as first:
+        lower, upper = (bits.sign_bits(x + ((pixel & kept) * pitch + first)) & kept for pixel, kept in halves)
+        for at in range(0, 32, 4):
+            entry = ((lower >> at) & 15) * len(_DISTANCES) + ((upper >> at) & 15)
+            bits.copy_table(tables + entry * 4, out + (first + at))
 
 
 @microkernel
 def pack_tap(
-    code: Code, form: type[Signs], vectors: int, steps: int, *, x: Words, out: Words, channels: Int, distances: Words
+    code: Code,
+    form: type[Signs],
+    vectors: int,
+    steps: int,
+    *,
+    x: Words,
+    pitch: Int,
+    row: Int,
+    out: Words,
+    depth: Int,
+    pairs: Words,
+    tables: Words,
 ) -> None:
     """From floats [channel, output] to words [step, lane]. The outputs that share a lane are a vector apart."""
-    lanes, together = code.lanes, form.outputs_a_lane
+    lanes, together, x = code.lanes, form.outputs_a_lane, x + row * pitch
     with code.loop(steps) as step, code.loop(vectors // together) as vector:
-        word, first = code.variable(code.constant(0).bits()), step * form.channels_a_step
-        with code.loop((channels - first).minimum(form.channels_a_step)) as bit:
+        first = step * form.channels_a_step
+        word = code.variable((first < depth).choose(code.int(0), form.idle_weights).spread())
+        with code.loop((depth - first).minimum(form.channels_a_step)) as bit:
             for part in range(together):
                 floats = (x + ((first + bit) * vectors + vector * together + part) * lanes).load()
                 word.set(word.get() + ((floats.bits() >> 31) & (code.int(1) << (bit + 8 * part)).spread()))
@@ -184,11 +191,12 @@ def pack_rows(
     rows: int,
     tasks: int,
     x: Floats,
-    x_pitch: int,
+    pitch: int,
     out: Floats,
     out_pitch: int,
-    channels: int,
-    distances: Indices,
+    depth: int,
+    pairs: Indices,
+    tables: Indices,
 ) -> None:
     for row in range(task * rows // tasks, (task + 1) * rows // tasks):
-        call(kernel, (x + row * x_pitch, out + row * out_pitch, channels, distances))
+        call(kernel, (x, pitch, row, out + row * out_pitch, depth, pairs, tables))

@@ -19,7 +19,7 @@ from pycaffe_lite.proto import caffe_pb2
 Evaluate = Callable[[Tensor], np.ndarray]
 
 # Each pair of bases takes one convolution of bits. It needs this many input channels for each to beat one of floats.
-_CHANNELS_PER_PAIR, _MOST_PAIRS = 64, 3
+_CHANNELS_PER_PAIR, _MOST_PAIRS = 64, 4
 
 
 class Basis(NamedTuple):

@@ -2,12 +2,14 @@
 
 import functools
 import re
+from contextlib import AbstractContextManager
+from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite import ir
 
 from pycaffe_lite.simd.target import Target, machine
-from pycaffe_lite.simd.vector import I32, I64, Int, Words
+from pycaffe_lite.simd.vector import I32, I64, Int, Mask, Words
 
 _BYTE_SHUFFLES = {4: ("x", "ssse3.pshuf.b.128"), 8: ("y", "avx2.pshuf.b"), 16: ("z", "avx512.pshuf.b.512")}
 _POPULATION_COUNT = """
@@ -38,13 +40,23 @@ def population(a: Int) -> Int:
     return Int(a.code, a.code.intrinsic("llvm.ctpop", a.value.type, a.value))
 
 
+def shifted_down(a: Int, count: int) -> Int:
+    """With zeros coming in."""
+    return Int(a.code, a.code.builder.lshr(a.value, a.value.type(count)))
+
+
+def seldom(condition: Mask) -> AbstractContextManager[Any]:
+    """A branch that may spill registers, so that the code around it need not."""
+    return condition.code.builder.if_then(condition.value, likely=False)  # type: ignore[no-any-return]
+
+
 def in_lanes_of(width: int, a: Int) -> Int:
     """The same register, as lanes of `width` bits."""
     return Int(a.code, a.code.builder.bitcast(a.value, ir.VectorType(ir.IntType(width), a.code.lanes * 32 // width)))
 
 
 def look_up(table: Words, positions: Int) -> Int:
-    """For each byte of `positions`, that one of the 16 bytes at `table`."""
+    """For each byte of `positions`, that one of the 16 bytes at `table`, or 0 if it is negative."""
     code, entries = table.code, table._read(_TABLE)
     repeated = code.builder.shuffle_vector(entries, entries, code.integers([lane % 4 for lane in range(code.lanes)]))
     operands = [in_lanes_of(8, operand).value for operand in (Int(code, repeated), positions)]

@@ -13,8 +13,9 @@ from tests.plans import Bench
 # The input, the number of filters, and the window.
 SHAPES = [
     ((2, 64, 6, 7), 64, ops.Window((3, 3), (1, 1), (1, 1), (1, 1))),
-    ((3, 37, 9, 5), 21, ops.Window((3, 2), (2, 1), (4, 0), (2, 1))),
-    ((1, 290, 11), 70, ops.Window((5,), (1,), (2,), (1,))),
+    ((3, 37, 9, 5), 21, ops.Window((2, 2), (1, 1), (1, 0), (1, 1))),
+    ((6, 20, 17, 13), 37, ops.Window((3, 2), (2, 1), (4, 0), (2, 1))),
+    ((1, 292, 11), 70, ops.Window((5,), (1,), (2,), (1,))),
     ((1, 800), 3, ops.Window()),
 ]
 
@@ -36,7 +37,10 @@ def test_bits_give_the_float_result(bench, images, outputs, window):
     bench.check([convolve_signs(x, w, window)], tolerance=0)
 
 
-@pytest.mark.parametrize("channels", [2**16 - 1, 2**16])
+@pytest.mark.parametrize("channels", [2**16 - 4, 2**16])
 def test_no_count_overflows(bench, channels):
-    x, w = bench.given(np.ones((1, channels))), bench.given(np.outer([-1, 1, -1, -1], np.ones(channels)))
+    x, w = (
+        bench.given(np.outer([1, 1, -1, 1, -1], np.ones(channels))),
+        bench.given(np.outer([-1, 1, -1, -1], np.ones(channels))),
+    )
     bench.check([convolve_signs(x, w, ops.Window())], tolerance=0)
