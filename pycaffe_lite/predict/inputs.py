@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 from google.protobuf import text_format
 
@@ -16,7 +17,7 @@ from pycaffe_lite.proto import caffe_pb2
 
 log = logging.getLogger(__name__)
 
-Layer = caffe_pb2.LayerParameter
+Layer: TypeAlias = caffe_pb2.LayerParameter
 SOURCE_TYPES = (*FEED_TYPES, "Input", "MemoryData")
 
 

@@ -67,7 +67,9 @@ class Job:
                     inputs = dict(zip(rows.tops, prefetcher.get(step, 1), strict=True))
                     for net in self.nets:
                         net.passes = step
-                        outputs = net.forward([self.head.blob], **{name: inputs[name] for name in net.inputs})
+                        outputs = net.forward(
+                            [self.head.blob], None, None, **{name: inputs[name] for name in net.inputs}
+                        )
                         total += outputs[self.head.blob].reshape(-1, self.columns)[: len(own)]
                     if self.label and not turn:
                         part.labels[place] = self._checked_labels(inputs[self.label].ravel()[: len(own)], own)
@@ -75,7 +77,7 @@ class Job:
                         part.totals[turn] += metrics.totals(total, part.labels[place])
                     if progress:
                         progress(len(own))
-                self._refuse(~np.isfinite(total).all(axis=1), own, "gives NaN or infinity. Check it and the weights.")
+                self._refuse(~np.isfinite(total.sum(axis=1)), own, "gives NaN or infinity. Check it and the weights.")
                 part.values[place] = total / (rows.passes * len(self.nets))
         finally:
             prefetcher.close()

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import TypeAlias
 
 from pycaffe_lite.data.feed import FEED_TYPES, ImageFeed
 from pycaffe_lite.errors import CaffeError
@@ -23,7 +24,7 @@ from pycaffe_lite.proto import caffe_pb2
 
 log = logging.getLogger(__name__)
 
-Model = StrPath | caffe_pb2.NetParameter
+Model: TypeAlias = StrPath | caffe_pb2.NetParameter
 
 
 class Predictor:
@@ -51,7 +52,7 @@ class Predictor:
             message, self._source = load_net(model), os.fspath(model)
         else:
             message, self._source = upgrade_net(caffe_pb2.NetParameter.FromString(model.SerializeToString())), "The net"
-        self._weights = [weights] if isinstance(weights, str | os.PathLike | Mapping) else list(weights)
+        self._weights = [weights] if isinstance(weights, str | os.PathLike | bytes | Mapping) else list(weights)
         if not self._weights:
             raise CaffeError("No weights were given. Name a .caffemodel.")
         message.state.MergeFrom(caffe_pb2.NetState(stage=[stages] if isinstance(stages, str) else stages, level=level))
