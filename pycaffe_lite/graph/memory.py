@@ -2,45 +2,82 @@
 
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import accumulate
 
 from pycaffe_lite.graph.device import Call
 from pycaffe_lite.graph.view import Buffer
 
-_ALIGNMENT = 64  # Words. A gap of one more keeps equal-sized buffers off the same cache sets.
+Offsets = dict[Buffer, int]
+Events = list[tuple[Buffer, bool]]  # A buffer is born (True) or dies (False).
+
+_ALIGNMENT = 64  # Words.
+_CACHE_WORDS = 8 * 2**20  # About a last-level cache.
 
 
-def pack(calls: Sequence[Call], lasting: Collection[Buffer], linger: int = 0) -> tuple[dict[Buffer, int], int]:
+def pack(calls: Sequence[Call], lasting: Collection[Buffer], linger: int = 0) -> tuple[Offsets, int]:
     """Return the offset of each buffer that has no storage, and the arena's size. `lasting` ones never share.
 
     A buffer keeps its memory for `linger` calls after its last use.
     """
     last_use = {b: i for i, call in enumerate(calls) for b in (*call.reads, *call.writes) if b.storage is None}
-    ending: defaultdict[int, list[Buffer]] = defaultdict(list)
-    offsets: dict[Buffer, int] = {}
-    taken: list[tuple[int, int]] = []
+    kept = [buffer for buffer in last_use if buffer in lasting]
+    events = list(_events(calls, {b: index + linger for b, index in last_use.items() if b not in lasting}))
+    offsets = _reuse_equal_sizes(events)
+    if _end(offsets) > _CACHE_WORDS:
+        offsets = min(offsets, _first_fit(events), key=_end)
+    offsets |= zip(kept, accumulate(map(_room, kept), initial=_end(offsets)), strict=False)
+    return offsets, _end(offsets)
 
-    def extent(buffer: Buffer) -> tuple[int, int]:
-        return offsets[buffer], offsets[buffer] + (-(-buffer.size // _ALIGNMENT) + 1) * _ALIGNMENT
 
-    base = 0
-    for buffer in last_use:
-        if buffer in lasting:
-            offsets[buffer] = base
-            base = extent(buffer)[1]
+def _room(buffer: Buffer) -> int:
+    """With a gap, which keeps buffers of one size off the same cache sets."""
+    return (-(-buffer.size // _ALIGNMENT) + 1) * _ALIGNMENT
 
-    size = base
+
+def _end(offsets: Offsets) -> int:
+    return max((offset + _room(buffer) for buffer, offset in offsets.items()), default=0)
+
+
+def _events(calls: Sequence[Call], last_use: dict[Buffer, int]) -> Iterator[tuple[Buffer, bool]]:
+    unborn = dict(last_use)
+    dying: defaultdict[int, list[Buffer]] = defaultdict(list)
     for index, call in enumerate(calls):
         for buffer in (*call.reads, *call.writes):
-            if buffer.storage is None and buffer not in offsets:
-                offsets[buffer] = base
-                for start, end in taken:  # First fit, so that recently used memory is used again.
-                    if extent(buffer)[1] <= start:
-                        break
-                    offsets[buffer] = end
-                insort(taken, extent(buffer))
-                size = max(size, extent(buffer)[1])
-                ending[last_use[buffer] + linger].append(buffer)
-        for buffer in ending.pop(index, ()):
-            taken.remove(extent(buffer))
-    return offsets, size
+            if buffer in unborn:
+                dying[unborn.pop(buffer)].append(buffer)
+                yield buffer, True
+        yield from ((buffer, False) for buffer in dying.pop(index, ()))
+
+
+def _reuse_equal_sizes(events: Events) -> Offsets:
+    """Threads share out equal buffers alike, so each writes to lines that it has, not to those in another's cache."""
+    offsets: Offsets = {}
+    free: defaultdict[int, list[int]] = defaultdict(list)
+    end = 0
+    for buffer, is_born in events:
+        if not is_born:
+            free[buffer.size].append(offsets[buffer])
+        elif free[buffer.size]:
+            offsets[buffer] = free[buffer.size].pop()
+        else:
+            offsets[buffer], end = end, end + _room(buffer)
+    return offsets
+
+
+def _first_fit(events: Events) -> Offsets:
+    offsets: Offsets = {}
+    taken: list[tuple[int, int]] = []
+    for buffer, is_born in events:
+        room = _room(buffer)
+        if not is_born:
+            taken.remove((offsets[buffer], offsets[buffer] + room))
+            continue
+        offset = 0
+        for start, end in taken:
+            if offset + room <= start:
+                break
+            offset = end
+        offsets[buffer] = offset
+        insort(taken, (offset, offset + room))
+    return offsets
