@@ -20,8 +20,8 @@ from tests.plans import Bench
 SAME = Window((3, 3), (1, 1), (1, 1), (1, 1))
 
 
-def large_steps(bench, roots, size):
-    steps = [step for step, _ in Schedule(bench.device, [roots]).steps[0]]
+def large_steps(bench, phases, size):
+    steps = [step for step, _ in Schedule(bench.device, phases).steps[-1]]
     return [step for step in steps if isinstance(step, Apply) or np.prod(step.shape) >= size]
 
 
@@ -29,7 +29,7 @@ def test_a_residual_block_is_one_step():
     bench = Bench(CpuDevice())
     x, channel = bench.random(2, 8, 6, 6), lambda: bench.random(1, 8, 1, 1)
     y = fn.relu((fn.convolve(x, bench.random(8, 8, 3, 3), SAME) + channel() - channel()) * channel() + channel() + x)
-    (step,) = large_steps(bench, [y], x.size)
+    (step,) = large_steps(bench, [[y]], x.size)
     assert len(step.epilogue.inputs) == 4  # The product, one scale, one shift and the shortcut.
     bench.check([y])
 
@@ -39,8 +39,8 @@ def test_batch_norm_takes_two_passes_each_way():
     x, scale = bench.random(4, 8, 6, 6), bench.random(1, 8, 1, 1)
     mean, variance = fn.moments(x, [0, 2, 3])
     y = fn.relu((x - mean) * (1 / fn.sqrt(variance + 1e-5)) * scale)
-    assert len(large_steps(bench, [y], x.size)) == 2
-    assert len(large_steps(bench, bench.with_gradients(y), x.size)) == 4
+    assert len(large_steps(bench, [[y]], x.size)) == 2
+    assert len(large_steps(bench, [[y], bench.with_gradients(y)[1:]], x.size)) == 2
 
 
 def test_overlapping_slices_add_their_gradients():
