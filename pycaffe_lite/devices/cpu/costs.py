@@ -47,7 +47,9 @@ def depthwise_tile(target: Target, sweep: Sweep, channels: int) -> TileShape:
     if sweep.lines and (last := sweep.lines[-1]).dilation == 1 and len(last.taps) > last.stride:
         span = len(last.taps)
         shapes = (TileShape(rows, vectors, span, last.stride) for rows in range(2, 9) for vectors in range(1, 5))
-        options += [shape for shape in shapes if shape.rows * shape.vectors + span + 2 <= target.registers]
+        options += [
+            s for s in shapes if s.rows * s.vectors + span + 2 <= target.registers and s.inputs <= _MAX_ROWS + 1
+        ]
 
     def instructions(shape: TileShape) -> float:
         results, width = shape.rows * shape.vectors, len(sweep.lines[-1].outputs) if shape.span > 1 else shape.rows
