@@ -6,7 +6,7 @@ from statistics import median
 import numpy as np
 
 import pycaffe_lite as caffe
-from harness import report, values
+from harness import drive_pycaffe, report
 from harness.options import add_timing_options, find_workloads, make_parser
 from pycaffe_lite.mpi.team import ALONE, Team
 
@@ -22,13 +22,7 @@ def seconds(work, repeats: int) -> list[float]:
 
 def stepper(job: dict, team: Team):
     solver = caffe.Solver(job["solver"], team=team)
-    batch = values.inputs(job)
-
-    def step() -> None:
-        for name, array in batch.items():
-            solver.net.blobs[name].data[...] = array
-        solver.step(1)
-
+    step, _ = drive_pycaffe.drive(job, solver.net, solver)
     seconds(step, 2)
     return step, solver.net.engine.parameters.diffs.size
 

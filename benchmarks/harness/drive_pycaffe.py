@@ -13,6 +13,10 @@ def load(job: dict) -> tuple:
         caffe.set_mode_gpu()
     solver = caffe.get_solver(job["solver"]) if job["training"] else None
     net = solver.net if job["training"] else caffe.Net(job["net"], caffe.TEST)
+    return drive(job, net, solver)
+
+
+def drive(job: dict, net, solver) -> tuple:
     for layer, blobs in net.params.items():
         for index, blob in enumerate(blobs):
             blob.data[...] = values.weights(job, layer, index, blob.data.shape)
