@@ -1,8 +1,6 @@
 """Writing so that whatever stands under a final name is whole."""
 
 import os
-import secrets
-import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,11 +8,12 @@ from pathlib import Path
 
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.formats.paths import StrPath
+from pycaffe_lite.formats.scratch import Scratch
 
 
 @contextmanager
 def atomic_path(final: StrPath) -> Iterator[Path]:
-    """Yield an unused sibling of `final`, at which the caller makes a file or a directory.
+    """Yield a path in a hidden folder beside `final`, at which the caller makes a file or a directory.
 
     On success it is flushed to disk and renamed to `final`; on failure it is removed. It keeps the suffix, since
     libraries choose a format by that. Missing folders are created. A file replaces an older file, but a directory
@@ -27,7 +26,8 @@ def atomic_path(final: StrPath) -> Iterator[Path]:
             return
         suffix, target = target.suffix, Path(os.path.realpath(target))  # write through a link, not over it
         target.parent.mkdir(parents=True, exist_ok=True)
-        temporary = target.with_name(f".partial-{secrets.token_hex(6)}{suffix}")
+        scratch = Scratch(target.parent, ".partial-", f"unfinished{suffix}")
+        temporary = scratch.path
         try:
             yield temporary
             for written in [*temporary.rglob("*"), temporary]:
@@ -35,9 +35,7 @@ def atomic_path(final: StrPath) -> Iterator[Path]:
             temporary.replace(target)
             _flush(target.parent)
         finally:
-            shutil.rmtree(temporary, ignore_errors=True)
-            with suppress(OSError):
-                temporary.unlink()
+            scratch.remove()
 
 
 def write_bytes(path: StrPath, content: bytes) -> None:

@@ -9,6 +9,7 @@ from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.formats import atomic, binary
 from pycaffe_lite.formats.compact import Coded, Compact
 from pycaffe_lite.formats.paths import StrPath
+from pycaffe_lite.formats.sparse import read_sparse
 from pycaffe_lite.limits import MAX_BLOB_AXES, MAX_BLOB_ELEMENTS
 from pycaffe_lite.proto import caffe_pb2
 
@@ -27,6 +28,8 @@ def blob_to_array(blob: caffe_pb2.BlobProto, diff: bool = False, where: str = "A
     shape = tuple(getattr(blob, axis) for axis in _LEGACY_AXES) if legacy else tuple(blob.shape.dim)
     if len(shape) > MAX_BLOB_AXES or min(shape, default=0) < 0 or math.prod(filter(None, shape)) > MAX_BLOB_ELEMENTS:
         raise CaffeError(f"{where} has an impossible shape, so it is damaged. {binary.COPY_AGAIN}")
+    if blob.HasField("sparse") and not diff:
+        return read_sparse(blob, shape, where)
     if blob.HasField("raw_data") and not diff:
         values = _raw_values(blob, where)
     elif blob.HasField("coded") and not diff:

@@ -19,6 +19,7 @@ from typing import Any, ClassVar
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.formats.atomic import atomic_path
 from pycaffe_lite.formats.paths import StrPath
+from pycaffe_lite.formats.scratch import Scratch
 
 BACKENDS = ("leveldb", "lmdb")
 
@@ -240,10 +241,12 @@ class _PrivateView:
 
     def __init__(self, source: Path) -> None:
         plyvel = _plyvel()
-        folder = Path(tempfile.mkdtemp(prefix="pycaffe-lite-"))
+        scratch = Scratch(Path(tempfile.gettempdir()), "pycaffe-lite-view-", "database")
+        folder = scratch.path
         handles: list[Any] = []
         # Unlike weakref.finalize, this runs as a multiprocessing worker ends, and only in the process that made it.
-        self.close = Finalize(self, self._remove, (folder, handles), exitpriority=0)
+        self.close = Finalize(self, self._remove, (scratch, handles), exitpriority=0)
+        folder.mkdir()
         for file in source.iterdir():
             if file.suffix in (".ldb", ".sst"):
                 # LevelDB reads both suffixes but writes only .ldb, so it can never write through these links.
@@ -277,10 +280,10 @@ class _PrivateView:
         shutil.copyfile(table, link)
 
     @staticmethod
-    def _remove(folder: Path, handles: list[Any]) -> None:
+    def _remove(scratch: Scratch, handles: list[Any]) -> None:
         for handle in handles:
             handle.close()
-        shutil.rmtree(folder, ignore_errors=True)
+        scratch.remove()
 
 
 if hasattr(os, "register_at_fork"):

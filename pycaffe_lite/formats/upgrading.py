@@ -39,6 +39,8 @@ def for_caffe(net: caffe_pb2.NetParameter, weights: Arrays | None = None) -> tup
     ranks: dict[str, int | None] = {}
     for original in net.layer:
         layer = Layer.FromString(original.SerializeToString())
+        for param in layer.param:
+            param.ClearField("sparse")  # Caffe reads only dense weights.
         blobs = _in_modern_shapes(layer, (weights or {}).get(layer.name, []))
         result.layer.extend(_flattenings(layer, ranks, taken))
         for part, arrays in _split_bn(layer, blobs, taken) if layer.type == "BN" else [(layer, blobs)]:

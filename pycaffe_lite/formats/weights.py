@@ -10,6 +10,7 @@ from pycaffe_lite.formats import atomic, binary, hdf5
 from pycaffe_lite.formats.blobs import blob_to_array, fill_blob
 from pycaffe_lite.formats.compact import Stored, as_array
 from pycaffe_lite.formats.paths import StrPath
+from pycaffe_lite.formats.sparse import sparse_if_smaller
 from pycaffe_lite.limits import MAX_MESSAGE_BYTES, MAX_PROTOTXT_BYTES
 from pycaffe_lite.proto import caffe_pb2
 
@@ -77,6 +78,8 @@ def write_weights(
         layer.CopyFrom(definition)
         layer.ClearField("blobs")
         for index, array in enumerate(arrays):
+            is_sparse = index < len(layer.param) and layer.param[index].sparse
+            array = sparse_if_smaller(array) if is_sparse else array
             fill_blob(layer.blobs.add(), array, diffs[layer.name][index] if layer.name in diffs else None)
     atomic.write_bytes(path, net.SerializePartialToString())
 

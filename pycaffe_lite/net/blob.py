@@ -9,10 +9,12 @@ from typing import Protocol
 
 import numpy as np
 
+from pycaffe_lite.capacity import require_room
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.graph.view import Shape
 from pycaffe_lite.layers.shapes import checked_shape
 from pycaffe_lite.net.loan import Loan
+from pycaffe_lite.simd.memory import allocate
 
 
 class BaseBlob(ABC):
@@ -76,7 +78,7 @@ class Side:
         if self._array.shape != shape or self._loan is None:
             count = prod(shape)
             if self._loan is None or self._loan.array.size < count:  # As in Caffe, memory only grows.
-                self._loan = Loan(np.zeros(count, np.float32))
+                self._loan = Loan(allocate(count))
                 if self._initial:
                     self._loan.array[:] = self._initial
             self._array = self._loan.array[:count].reshape(shape)
@@ -94,6 +96,7 @@ class Side:
     def copy(self, shape: Shape) -> np.ndarray:
         if self.pending is None:
             return self.array(shape).copy()
+        require_room(4 * prod(shape))
         out = np.zeros(shape, np.float32)
         self.pending.fetch(self._name, out)
         return out

@@ -31,6 +31,7 @@ from pycaffe_lite.net.draws import new_seed
 from pycaffe_lite.net.engine import Engine
 from pycaffe_lite.net.numbering import Numbering
 from pycaffe_lite.net.parameters import Parameter
+from pycaffe_lite.net.turns import Turns
 from pycaffe_lite.net.wiring import select_layers, wire
 from pycaffe_lite.proto import caffe_pb2
 
@@ -75,6 +76,7 @@ class Net(Numbering):
         self.name: str = message.name
         self.phase: int = phase
         self.source = source
+        self._turns = Turns()
         try:
             self._layers = create_layers(select_layers(message), phase)
         except CaffeError as error:
@@ -159,17 +161,17 @@ class Net(Numbering):
         names = self.outputs if end is None else self.top_names[end]
         if blobs is not None:
             names = [*names, *self._known(blobs)]
-        if inputs:
-            if inputs.keys() != self._input_names:
-                raise CaffeError(f"forward() was given {list(inputs)}, but the inputs of the net are {self.inputs}.")
+        if inputs and inputs.keys() != self._input_names:
+            raise CaffeError(f"forward() was given {list(inputs)}, but the inputs of the net are {self.inputs}.")
+        results = {}
+        with self._turns.lock:
             for name, values in inputs.items():
                 blob = self.blobs[name]
                 _fill(name, blob.values, blob.shape, values)
-        engine.forward(route)
-        results = {}
-        for name in names:
-            blob = self.blobs[name]
-            results[name] = blob.values.copy(blob.shape)
+            engine.forward(route)
+            for name in names:
+                blob = self.blobs[name]
+                results[name] = blob.values.copy(blob.shape)
         return results
 
     def backward(
@@ -182,10 +184,11 @@ class Net(Numbering):
             names.append(end)  # What pycaffe returns.
         if outputs and outputs.keys() != set(self.outputs):
             raise CaffeError(f"backward() was given {list(outputs)}, but the outputs of the net are {self.outputs}.")
-        for name, values in outputs.items():
-            _fill(name, self.blobs[name].gradient, self.blobs[name].shape, values)
-        self.engine.backward(first, last)
-        return {name: self.blobs[name].gradient.copy(self.blobs[name].shape) for name in names}
+        with self._turns.lock:
+            for name, values in outputs.items():
+                _fill(name, self.blobs[name].gradient, self.blobs[name].shape, values)
+            self.engine.backward(first, last)
+            return {name: self.blobs[name].gradient.copy(self.blobs[name].shape) for name in names}
 
     def forward_all(self, blobs: Iterable[str] | None = None, **inputs: ArrayLike) -> Arrays:
         """Run any number of rows through the net, a batch at a time."""
@@ -200,7 +203,8 @@ class Net(Numbering):
 
         def run(batch: dict[str, Any]) -> list[Arrays]:
             inputs = {name: batch.pop(name) for name in self.inputs if name in batch}
-            return [self.forward(blob_names, **inputs), self.backward(diff_names, **batch)]
+            with self._turns.lock:
+                return [self.forward(blob_names, **inputs), self.backward(diff_names, **batch)]
 
         outputs, gradients = run_in_batches(self._batch_size(arrays), arrays, run)
         return outputs, gradients

@@ -2,12 +2,18 @@
 
 import numpy as np
 
+from pycaffe_lite import capacity
+
 SLACK = 256  # Words after every array that a load may touch: more than the widest register tile.
 
 
 def allocate(size: int) -> np.ndarray:
     """`size` float32 zeros that start on a cache line. Pages are not taken until they are touched."""
-    raw = np.zeros(size + SLACK + 16, np.float32)
+    capacity.require_room(4 * size)
+    try:
+        raw = capacity.claim(np.zeros(size + SLACK + 16, np.float32), 4 * size)
+    except MemoryError as error:
+        raise capacity.too_large(4 * size) from error
     start = -raw.ctypes.data % 64 // 4
     return raw[start : start + size]
 

@@ -10,7 +10,6 @@ from pycaffe_lite.devices.cpu.maps import lower_map
 from pycaffe_lite.devices.cpu.operands import Sink, filters_for
 from pycaffe_lite.devices.cpu.tables import Sweep
 from pycaffe_lite.devices.cpu.winograd import convolve_winograd
-from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.graph import ops
 from pycaffe_lite.graph.device import Call, Device, Program
 from pycaffe_lite.graph.steps import Apply, Map, Step
@@ -28,13 +27,7 @@ class CpuDevice(Device):
         self.target = target or host()
 
     def allocate(self, size: int) -> np.ndarray:
-        try:
-            return memory.allocate(size)
-        except MemoryError as error:
-            raise CaffeError(
-                f"The net needs {4 * size / 2**30:,.1f} GiB in one piece, which does not fit in memory. "
-                "Lower the batch size or the image size."
-            ) from error
+        return memory.allocate(size)
 
     def host_array(self, view: View) -> np.ndarray:
         strides = tuple(4 * stride for stride in view.strides)
