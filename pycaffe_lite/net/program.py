@@ -96,6 +96,10 @@ class Program:
         self.blob_shapes = list({top.name: self.shapes[top] for top in tops}.items())
 
         results = {value: tensors[value] for value in tops if value in kept}
+        # An output is fetched at every pass. Flat, it is put in Caffe's order by the plan, far faster than by NumPy.
+        read = {value for node in nodes for value in node.bottoms}
+        for value in [value for value in results if value not in read]:
+            results[value] = results[value].reshape((results[value].size,))
         states = {key: trace.updates.get(state, state) for key, state in trace.states.items()}
         report = _report(trace, nodes, tensors)
         updates = {source: trace.updates[source] for source in trace.sources.values() if source in trace.updates}
