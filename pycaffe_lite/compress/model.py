@@ -85,9 +85,10 @@ class Model:
         write_weights(path, self.net.name, self._weighted_layers())
 
     def _weighted_layers(self) -> Iterator[tuple[caffe_pb2.LayerParameter, Sequence[Stored]]]:
-        for name, kind in {layer.name: layer.type for layer in self.net.layer}.items():
+        for name, layer in {layer.name: layer for layer in self.net.layer}.items():
             if name in self.weights:
-                yield caffe_pb2.LayerParameter(name=name, type=kind), self.weights[name]
+                storage = layer.param if any(param.sparse for param in layer.param) else ()
+                yield caffe_pb2.LayerParameter(name=name, type=layer.type, param=storage), self.weights[name]
 
     def solver(self, solver_file: StrPath, prefix: StrPath, device: Device | None = None) -> Solver:
         """The file's solver, but for this net, from these weights, and with its snapshots under `prefix`."""

@@ -28,6 +28,7 @@ class Parameter:
         self.value, self.diff = value, Slot(value.shape)
         self.learnable, self.bound, self.optional = learnable, bound, optional
         self.layer = ""  # The first that uses it.
+        self.is_sparse = False  # If so, its zeros stay zero in training.
         self.multipliers: dict[str, float] = {}
 
     @property
@@ -39,9 +40,9 @@ class Parameter:
         return self.multipliers.get("decay_mult", 1.0)
 
     @property
-    def treatment(self) -> tuple[float, float, bool, float]:
+    def treatment(self) -> tuple[float, float, bool, float, bool]:
         """Parameters that agree in this are updated alike."""
-        return self.lr_mult, self.decay_mult, self.learnable, self.bound or 0.0
+        return self.lr_mult, self.decay_mult, self.learnable, self.bound or 0.0, self.is_sparse
 
     def takes_gradient(self, forced: bool) -> bool:
         return self.learnable and (forced or self.lr_mult != 0)
@@ -133,6 +134,7 @@ class Parameters:
                 self.unique.append(blob.parameter)
                 if options.name:
                     self._named[options.name] = blob.parameter
+            blob.parameter.is_sparse |= options.sparse
             for field in filter(options.HasField, ("lr_mult", "decay_mult")):
                 if blob.parameter.multipliers.setdefault(field, getattr(options, field)) != getattr(options, field):
                     raise CaffeError(f"the shared param '{options.name}' has two values of {field}. Keep one.")

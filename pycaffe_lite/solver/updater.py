@@ -75,21 +75,26 @@ class Updater:
         self._arenas: set[Arena] = set()
 
         diffs = [self._source([parameter.diff for parameter in run]) for run in runs]
+        # A pruned weight is zero and gets no gradient, so no rule moves it, and a resumed run needs no mask.
+        wanted = [
+            fn.where(self._source([parameter.value for parameter in run]), diff, 0) if run[0].is_sparse else diff
+            for run, diff in zip(runs, diffs, strict=True)
+        ]
         scale: Tensor | float = 1 / options.iter_size
         if options.clip_gradients >= 0 and diffs:
-            norm = fn.sqrt(reduce(add, ((diff * diff).sum() for diff in diffs)))
+            norm = fn.sqrt(reduce(add, ((diff * diff).sum() for diff in wanted)))
             scale = fn.where(norm > options.clip_gradients, options.clip_gradients / norm, 1) * scale
-        phases = [[self._step(run, diff, scale, rate) for run, diff, rate in zip(runs, diffs, numbers, strict=False)]]
+        gradients = [diff * scale for diff in wanted]
+        phases = [[self._step(*each) for each in zip(runs, diffs, gradients, numbers, strict=False)]]
         if self.averages:
             everything = self._runs(engine.parameters.in_memory)
             phases.append([self._average(run, numbers[-1]) for run in everything])
         self._plan, self._phases = Plan(engine.device, phases), len(phases)
 
-    def _step(self, run: Run, diff: Tensor, scale: Tensor | float, rate: Tensor) -> Tensor:
+    def _step(self, run: Run, diff: Tensor, gradient: Tensor, rate: Tensor) -> Tensor:
         options, first = self._options, run[0]
         weights = self._source([parameter.value for parameter in run])
         history = [self._source([slots[parameter] for parameter in run]) for slots in self.history]
-        gradient = diff * scale
         if decay := options.weight_decay * first.decay_mult:
             gradient += (weights if options.regularization_type == "L2" else (weights > 0) - (weights < 0)) * decay
         step, new_history = self.rule.step(options, gradient, rate, *history)
