@@ -84,7 +84,7 @@ def measure(name: str, folder: Path, options: argparse.Namespace) -> list[str]:
 
     net = NETS[name]()
     binary, plain = workload(net), workload(as_float(net))
-    entries = [(OURS, binary), (OURS, plain), *((peer, plain) for peer in PEERS if not plain.training)]
+    entries = [(OURS, binary), (OURS, plain), *((peer, plain) for peer in options.peers if not plain.training)]
     with ExitStack() as processes:
         field = [processes.enter_context(Contender(*entry, Settings(options.threads))) for entry in entries]
         for contender in field:
@@ -94,18 +94,19 @@ def measure(name: str, folder: Path, options: argparse.Namespace) -> list[str]:
             print(f"{name}: something else was running.", file=sys.stderr)
         bits, floats, *peers = (contender.checked().milliseconds for contender in field)
     gain = f"{min(peers) / bits:.1f}x as fast" if peers else f"{bits / floats:.2f}x the time"
-    return [name, *map(report.number, [bits, floats, *(peers or [None] * len(PEERS))]), gain]
+    return [name, *map(report.number, [bits, floats, *(peers or [None] * len(options.peers))]), gain]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", default=[""], metavar="NAME", help=f"the start of: {', '.join(NETS)}")
     parser.add_argument("--threads", type=int, default=CORES, help="for every engine (default: %(default)s)")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS, help="for the forward passes")
     add_timing_options(parser)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         rows = [measure(name, Path(folder), options) for name in NETS if name.startswith(tuple(options.only))]
-    print(report.table(["ms", "binary", "ours in float32", *PEERS, "binary against the best float32"], rows))
+    print(report.table(["ms", "binary", "ours in float32", *options.peers, "binary against float32"], rows))
 
 
 if __name__ == "__main__":
