@@ -1,10 +1,11 @@
 """Convolutions and inner products."""
 
 from math import prod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from pycaffe_lite.capacity import require_room
 from pycaffe_lite.graph import functions as fn
 from pycaffe_lite.graph.ops import Window
 from pycaffe_lite.graph.tensor import Tensor
@@ -33,7 +34,7 @@ class Convolution(GraphLayer):
     """
 
     bottoms = tops = (1, None)
-    options = ("convolution_param",)
+    options: ClassVar[tuple[str, ...]] = ("convolution_param",)
 
     def groups(self, channels: int) -> int:
         return positive(self.spec.convolution_param, "group")
@@ -120,7 +121,7 @@ class InnerProduct(GraphLayer):
     Blobs: weights (num_output, inputs), or (inputs, num_output) with `transpose`; bias.
     """
 
-    options = ("inner_product_param",)
+    options: ClassVar[tuple[str, ...]] = ("inner_product_param",)
 
     def declare(self, *bottoms: Shape) -> list[Weight]:
         (shape,), options = bottoms, self.spec.inner_product_param
@@ -177,5 +178,6 @@ def unfold(x: Tensor, window: Window, size: Shape) -> Tensor:
     """(N, C * taps, *size): what each tap of each window sees, with zeros outside `x`."""
     channels, taps = x.shape[1], prod(window.kernel)
     shape = checked_shape((channels * taps, 1, *window.kernel))
+    require_room(8 * prod(shape))
     pickers = np.tile(np.eye(taps, dtype=np.float32), (channels, 1)).reshape(shape)
     return fn.convolve(x, fn.table(pickers), window, channels, size)
