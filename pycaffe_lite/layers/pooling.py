@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from pycaffe_lite.capacity import require_room
 from pycaffe_lite.graph import functions as fn
 from pycaffe_lite.graph.ops import Window
 from pycaffe_lite.graph.tensor import Tensor
@@ -39,7 +40,7 @@ class Pooling(GraphLayer):
         if len(self.spec.top) == 1:
             return [y]
         require(options.pool == Options.MAX, "only MAX pooling has a second top, the mask.")
-        return [y, _mask(x, y, window)]
+        return [y, places_of_maxima(x, y, window)]
 
 
 @register()
@@ -95,7 +96,7 @@ def _pool(net: Context, x: Tensor, method: int, window: Window, size: Shape, pha
     if phase == caffe_pb2.TEST:
         return fn.sum_pool(x * x, window, size) / (fn.sum_pool(x, window, size) + FLOAT_MIN)
     # In a race of exponential clocks, each wins with a probability in proportion to its rate.
-    taps = _taps(x, window, size)
+    taps = window_taps(x, window, size)
     speed = taps / -fn.log(net.uniform(taps.shape))
     wins = speed.equals(speed.max(2))
     return ((taps * wins).sum(2) / wins.sum(2)).reshape((*x.shape[:2], *size))
@@ -105,6 +106,7 @@ def average(x: Tensor, window: Window, size: Shape) -> Tensor:
     """The mean of each window over the padded image."""
     if (window.kernel, window.pad, size) == (x.shape[2:], (0, 0), (1, 1)):
         return x.mean((2, 3))
+    require_room(24 * prod(size))
     sides = [
         np.clip(length + 2 * pad - stride * np.arange(count), 1, kernel)
         for length, count, kernel, stride, pad in zip(
@@ -115,14 +117,14 @@ def average(x: Tensor, window: Window, size: Shape) -> Tensor:
     return fn.sum_pool(x, window, size) * (fn.table(shares) if np.ptp(shares) else shares.item(0))
 
 
-def _taps(x: Tensor, window: Window, size: Shape) -> Tensor:
+def window_taps(x: Tensor, window: Window, size: Shape) -> Tensor:
     return unfold(x, window, size).reshape((*x.shape[:2], prod(window.kernel), *size))
 
 
-def _mask(x: Tensor, y: Tensor, window: Window) -> Tensor:
+def places_of_maxima(x: Tensor, y: Tensor, window: Window) -> Tensor:
     """The first place in each window that holds its maximum, or -1."""
     count = prod(x.shape[2:])
     countdown = fn.table(np.arange(count, 0, -1).reshape(1, 1, *x.shape[2:]))
-    is_largest = _taps(x, window, y.shape[2:]).equals(y.reshape((*y.shape[:2], 1, *y.shape[2:])))
-    first = (is_largest * _taps(countdown, window, y.shape[2:])).max(2).reshape(y.shape)
+    is_largest = window_taps(x, window, y.shape[2:]).equals(y.reshape((*y.shape[:2], 1, *y.shape[2:])))
+    first = (is_largest * window_taps(countdown, window, y.shape[2:])).max(2).reshape(y.shape)
     return fn.detach(fn.where(first, count - first, -1))
