@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from pycaffe_lite.errors import did_you_mean
+from pycaffe_lite.errors import CaffeError, did_you_mean
 from pycaffe_lite.graph.view import Shape
 from pycaffe_lite.layers.base import Filler, Weight
 from pycaffe_lite.layers.shapes import checked_shape, require
@@ -69,8 +69,9 @@ FILLERS: dict[str, Callable[[Options, Shape, np.random.Generator], np.ndarray]] 
 def filler(options: Options, shape: Shape) -> Filler:
     """The filler that `options` describe, checked for a blob of `shape`."""
     kind = options.type
-    advice = did_you_mean(kind, FILLERS) or f" The types are {', '.join(FILLERS)}."
-    require(kind in FILLERS, f"the filler type '{kind}' is unknown.{advice}")
+    if kind not in FILLERS:
+        advice = did_you_mean(kind, FILLERS) or f" The types are {', '.join(FILLERS)}."
+        raise CaffeError(f"the filler type '{kind}' is unknown.{advice}")
     for field, value in options.ListFields():
         require(not isinstance(value, float) or isfinite(value), f"the filler's {field.name} is {value}.")
     if options.sparse != -1:
