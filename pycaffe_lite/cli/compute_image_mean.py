@@ -1,7 +1,6 @@
 """pycaffe-lite compute_image_mean"""
 
 import logging
-from pathlib import Path
 from typing import Literal
 
 from pycaffe_lite.cli.command import BaseCommand, argument, flag
@@ -29,11 +28,11 @@ class Command(BaseCommand):
 
     def run(self) -> None:
         from pycaffe_lite.data.mean import mean_image
-        from pycaffe_lite.formats.atomic import check_writable
+        from pycaffe_lite.formats.atomic import check_output
         from pycaffe_lite.formats.blobs import write_blob
 
         if self.output:
-            check_writable(Path(self.output).parent)
+            check_output(self.output)
         mean = mean_image(self.db, self.size or 0, self.keep_aspect_ratio, self.force_color)
         for channel, plane in enumerate(mean):
             log.info("mean_value channel [%d]: %g", channel, plane.mean())

@@ -105,6 +105,10 @@ class Command(SharedCommand):
             charts.check_picture(picture)
 
     def _check_job(self, job: "Job") -> None:
+        from pycaffe_lite.formats.atomic import check_not_input
+
+        if self.outfile:
+            check_not_input(self.outfile, [feed.source for feed in job.rows.feeds])
         if self.label_number not in (None, job.columns):
             raise CaffeError(
                 f"--label_number is {self.label_number}, but '{job.head.blob}' has {job.columns} value(s) a row. "

@@ -57,10 +57,14 @@ def check_output(path: StrPath, inputs: Iterable[StrPath | None] = ()) -> None:
     target = Path(path)
     if target.is_dir():
         raise CaffeError(f"Cannot write {path}: it is a folder. Name a file.")
-    if target.is_file() and any(other and Path(other).exists() and target.samefile(other) for other in inputs):
-        raise CaffeError(f"{path} is also an input, and was left as it is. Choose another name for the output.")
+    check_not_input(path, inputs)
     if target.is_file() or not target.exists():
         check_writable(target.parent)
+
+
+def check_not_input(path: StrPath, inputs: Iterable[StrPath | None]) -> None:
+    if Path(path).is_file() and any(other and Path(other).exists() and Path(path).samefile(other) for other in inputs):
+        raise CaffeError(f"{path} is also an input, and was left as it is. Choose another name for the output.")
 
 
 @contextmanager

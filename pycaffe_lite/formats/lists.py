@@ -77,6 +77,7 @@ def read_image_list(path: StrPath, root: StrPath = "", class_names: Sequence[str
     rows = _without_headings(rows, root, path)
     if not rows:
         raise CaffeError(f"The list {path} names no images. Write one on each line, as in: cats/1.jpg 0")
+    rows = _with_names_first(rows, root)
     names = [row.name for row in rows]
     known = None if class_names is None else list(class_names)
     if not any(row.label for row in rows):
@@ -169,6 +170,18 @@ def _without_headings(rows: list[_Row], root: str, path: StrPath) -> list[_Row]:
                 log.info("%s: the images start at line %d; what is above is taken as a heading.", path, row.line)
             return rows[count:]
     return rows if len(rows) > 1 else []
+
+
+def _with_names_first(rows: list[_Row], root: str) -> list[_Row]:
+    """A label before the file name reads as part of the name, which then is no file."""
+    if any(row.label for row in rows) or os.path.isfile(_join(root, rows[0].name)):  # noqa: PTH113
+        return rows
+    for separator in "\t,; ":
+        cells = [(row.line, *row.name.partition(separator)) for row in rows]
+        turned = [_Row(line, name.strip(), label.strip()) for line, label, _, name in cells]
+        if all(row.name for row in turned) and os.path.isfile(_join(root, turned[0].name)):  # noqa: PTH113
+            return turned
+    return rows
 
 
 def _unquote(text: str) -> str:

@@ -8,7 +8,7 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -63,6 +63,8 @@ class Net(Numbering):
     ) -> None:
         if isinstance(phase, str | bytes | os.PathLike | Mapping):  # The older form, with the weights second.
             weights, phase, level = cast(Weights, phase), level, None
+        elif isinstance(level, str | os.PathLike | Mapping):
+            weights, level = level, None
         if phase not in (caffe_pb2.TRAIN, caffe_pb2.TEST):
             raise CaffeError("A net needs a phase, as in Net(prototxt, caffemodel, caffe.TEST).")
         if isinstance(network_file, str | bytes | os.PathLike):
@@ -147,6 +149,9 @@ class Net(Numbering):
             for layer in self._layers:
                 if isinstance(layer, HostLayer):
                     layer.seed = self.seed
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A net cannot be pickled or copied. Build another from its files, or from net.read_weights().")
 
     def close(self) -> None:
         """Release the data layers' files and threads now. Dropping the net does the same."""
@@ -241,6 +246,8 @@ class Net(Numbering):
                     "Layers are matched by name: check that the two belong together."
                 )
             loaded |= self.engine.parameters.load(arrays, source)
+            if spoilt := [name for name in self.params if not all(np.isfinite(a).all() for a in arrays.get(name, ()))]:
+                logger.warning("In %s, the weights of %s hold NaN or infinity.", source, _listed(spoilt))
         if fresh := self.engine.parameters.without_weights(loaded):
             lacking = f"{_listed(fresh)} got no weights from {', '.join(sources) or 'any file'}"
             if strict:
@@ -283,6 +290,8 @@ class Net(Numbering):
         layer.reset(data, labels)
 
     def _known(self, names: Iterable[str] | None) -> list[str]:
+        if isinstance(names, np.ndarray) and names.dtype.kind in "fiu":
+            raise CaffeError(f"Give each array by its blob's name, as in forward({(self.inputs or ['data'])[0]}=x).")
         listed = [names] if isinstance(names, str) else list(names or ())
         for name in listed:
             if name not in self.blobs:

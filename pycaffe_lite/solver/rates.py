@@ -1,5 +1,6 @@
 """The learning rate, as a function of the iteration alone."""
 
+import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +9,10 @@ from typing import TypeAlias
 from pycaffe_lite.errors import CaffeError, did_you_mean
 from pycaffe_lite.proto import caffe_pb2
 
+logger = logging.getLogger(__name__)
+
 Options: TypeAlias = caffe_pb2.SolverParameter
+_OPTIONAL_IN_CAFFE = {"multistep": "stepvalue", "poly": "power", "inv": "power"}
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,10 @@ def check_policy(options: Options) -> None:
         may_be_negative = name == "sigmoid"  # That is how its rate falls.
         if not (getattr(options, field) > 0 or (may_be_negative and getattr(options, field) < 0)):
             raise CaffeError(f"lr_policy '{name}' needs {field}. Set it to more than 0.")
+    if not options.lr_policy and (options.stepsize or options.stepvalue):
+        raise CaffeError('it has steps but no lr_policy. Set lr_policy to "step" or "multistep", or to "fixed".')
+    if (mover := _OPTIONAL_IN_CAFFE.get(name)) and not getattr(options, mover):
+        logger.warning("lr_policy '%s' has no %s, so the rate never changes.", name, mover)
     if not (options.HasField("base_lr") and 0 <= options.base_lr < math.inf):
         raise CaffeError("base_lr is missing or negative, so nothing would be learnt. Set it, for instance to 0.01.")
 

@@ -89,5 +89,7 @@ def check_rule(options: Options) -> None:
     for field in ("iter_size", "average_loss"):
         if getattr(options, field) < 1:
             raise CaffeError(f"{field} is {getattr(options, field)}. Set it to 1 or more.")
+    if options.clip_gradients == 0:
+        raise CaffeError("clip_gradients is 0, which would make every gradient zero. Remove it to clip nothing.")
     if not options.delta > 0 and any(RULES[options.type].history):
         raise CaffeError(f"{options.type} divides by delta. Set it to more than 0, for instance 1e-8.")

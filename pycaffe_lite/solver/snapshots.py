@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import logging
 import os
 from math import prod
@@ -41,6 +42,11 @@ class Snapshots:
         elif prefix.endswith("/") or Path(prefix).is_dir():
             prefix = str(Path(prefix, stem))
         return Path(f"{prefix}_{ending}")
+
+    def latest(self) -> Path | None:
+        """The newest solver state under this prefix."""
+        start = self.path("iter_")
+        return max(start.parent.glob(f"{glob.escape(start.name)}*.solverstate*"), key=os.path.getmtime, default=None)
 
     def check(self) -> None:
         """Fail now, and not after the training, if a snapshot could not be written."""

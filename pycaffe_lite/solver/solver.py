@@ -233,6 +233,8 @@ class Solver:
             for observer in self.observers:
                 observer.on_test_batch(self)
 
+        if not 0 <= index < len(self.test_nets):
+            raise CaffeError(f"{self.source} has {len(self.test_nets)} test net(s). For one, set test_interval.")
         logger.info("Iteration %d, Testing net (#%d)", self.iter, index)
         self._share_with_test_nets()
         batches = self.param.test_iter[index] if self.param.test_iter else None
@@ -288,6 +290,8 @@ class Solver:
         if not (self.team.is_root and saves):
             return []
         self.snapshots.check()
+        if not self.iter and (state := self.snapshots.latest()):
+            logger.warning("This run replaces the files of an earlier one. To go on with that: --snapshot %s", state)
         return [MetricsFile(self.snapshots.path("metrics.csv"), self.iter)]
 
     @contextmanager

@@ -63,6 +63,13 @@ def test_weights_come_from_several_files_and_test_needs_them_all(run):
     assert "'norm', 'scores' got no weights" in run("test --model net.prototxt --weights hidden.caffemodel", 1)
 
 
+def test_an_output_never_replaces_the_list_that_the_net_reads(run):
+    caffe.Net("net.prototxt", caffe.TEST).save("w.caffemodel")
+    before = Path("valid").read_bytes()
+    assert "is also an input" in run("predict --model net.prototxt --weights w.caffemodel --outfile valid", 1)
+    assert Path("valid").read_bytes() == before
+
+
 def test_a_large_output_takes_one_line(run):
     Path("net.prototxt").write_text(images("valid", tops="data") + dense("wide", "data", 500))
     caffe.Net("net.prototxt", caffe.TEST).save("w.caffemodel")

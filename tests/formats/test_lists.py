@@ -38,6 +38,13 @@ def test_a_list_as_people_save_it_reads_as_the_clean_one(read, content):
     assert (images.names, images.labels, images.class_names) == (["a/1.jpg", "b/café 2.PNG"], [3, 0], None)
 
 
+@pytest.mark.parametrize("separator", [",", "; ", "\t", " "])
+def test_the_label_may_come_first(read, tmp_path, separator):
+    (tmp_path / "a 1.jpg").touch()
+    images = read("label|image\n3|a 1.jpg\n0|2.jpg\n".replace("|", separator))
+    assert (images.names, images.labels) == (["a 1.jpg", "2.jpg"], [3, 0])
+
+
 def test_no_label_column_is_unlabelled(read):
     images = read("image\nphoto 1.jpg\nx, y.jpg\n")
     assert (images.names, images.labels) == (["photo 1.jpg", "x, y.jpg"], None)

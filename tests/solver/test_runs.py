@@ -154,6 +154,8 @@ def test_snapshots_are_named_as_in_caffe_and_their_folder_is_made(prefix, stem):
         ({"lr_policy": '"step"', "gamma": 0.1}, "solver.prototxt: lr_policy 'step' needs stepsize"),
         ({"lr_policy": '"step"', "stepsize": 5}, "needs gamma"),
         ({"lr_policy": '"cosin"'}, "Did you mean 'cosine'"),
+        ({"stepsize": 5, "gamma": 0.1}, "steps but no lr_policy"),
+        ({"clip_gradients": 0}, "every gradient zero"),
         ({"max_iter": None}, "no max_iter"),
         ({"base_lr": None}, "base_lr is missing"),
         ({"net": None}, "names no net"),
@@ -188,6 +190,17 @@ def test_a_net_that_cannot_learn_fails_before_the_first_iteration(old, new, mess
     with pytest.raises(CaffeError, match=message):
         solver.step(1)
     assert solver.net.passes == 0
+
+
+def test_what_is_allowed_but_rarely_meant_gets_a_warning(caplog):
+    solver_with(max_iter=1).solve()
+    assert "replaces" not in caplog.text
+    solver = solver_with(max_iter=1, lr_policy='"poly"')
+    solver.solve()
+    solver.net.copy_from({"scores": [np.full((3, 8), np.nan), np.zeros(3)]})
+    assert f"--snapshot {Path('out/a_iter_1.solverstate')}" in caplog.text
+    assert "has no power, so the rate never changes" in caplog.text
+    assert "'scores' hold NaN" in caplog.text
 
 
 def test_a_model_too_large_to_save_is_refused_before_training(monkeypatch):
