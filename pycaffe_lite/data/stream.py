@@ -8,11 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from pycaffe_lite.capacity import require_room
 from pycaffe_lite.data.order import Order
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.limits import MAX_BLOB_ELEMENTS
 
 _PAIRS_CHECKED = 256
+_BATCHES_IN_FLIGHT = 3  # At the least: one in use, and two read ahead.
+_BYTES_A_RECORD = 200  # Of Python objects, while a batch is read.
 
 
 @contextmanager
@@ -93,6 +96,7 @@ class Feed(ABC):
         for shape in self.shapes:
             if math.prod(shape) > MAX_BLOB_ELEMENTS:
                 raise CaffeError(f"A batch of {shape} is past the limit of {MAX_BLOB_ELEMENTS:,} values. Reduce it.")
+        require_room(_BATCHES_IN_FLIGHT * (4 * sum(map(math.prod, self.shapes)) + _BYTES_A_RECORD * self.batch_size))
 
     def _is_sorted_by_class(self) -> bool:
         """Say whether neighbouring records, sampled evenly, differ in class far less often than chance has them."""

@@ -5,9 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 
+from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.graph import memory
 from pycaffe_lite.graph.device import Call, Device, Program
 from pycaffe_lite.graph.schedule import Schedule
+from pycaffe_lite.graph.steps import Step
 from pycaffe_lite.graph.tensor import Tensor
 from pycaffe_lite.graph.view import Buffer, View
 
@@ -26,10 +28,7 @@ class Plan:
         self.device = device
         schedule = Schedule(device, phases)
         self._views = {root: schedule.view(root) for roots in phases for root in roots}
-        lowered = [
-            [replace(call, origin=origin) for step, origin in steps for call in device.lower(step)]
-            for steps in schedule.steps
-        ]
+        lowered = [[call for step, origin in steps for call in self._lower(step, origin)] for steps in schedule.steps]
         everything = [call for calls in lowered for call in calls]
         self._hoisted = _owners_of_steady_calls(everything) if hoist else {}
         self._calls = [[call for call in calls if call not in self._hoisted] for calls in lowered]
@@ -38,6 +37,12 @@ class Plan:
         self._refreshes: dict[frozenset[Hashable], Program] = {}
         if self._hoisted:
             device.link(list(self._hoisted))()
+
+    def _lower(self, step: Step, origin: str) -> list[Call]:
+        try:
+            return [replace(call, origin=origin) for call in self.device.lower(step)]
+        except CaffeError as error:
+            raise CaffeError(f"Layer '{origin}': {error}" if origin else str(error)) from error
 
     def _allocate(self, everything: list[Call]) -> None:
         phases_using = Counter(

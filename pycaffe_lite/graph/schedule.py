@@ -75,7 +75,8 @@ class Schedule:
                 results += [(code.value(operand), "store") for operand in operands(member)]
                 outputs += member.op.targets
             elif isinstance(member.op, ops.Reduce):
-                results.append((code.value(operands(member)[0]), member.op.how))
+                # Once broadcast, an empty result would look like a sum over nothing, which must be filled in.
+                results.append((code.value(operands(member)[0]), member.op.how if member.size else "store"))
                 outputs.append(self._allocate(member, order))
             elif member in self._fusion.roots or not self._fusion.users[member].issubset(walk.members):
                 results.append((code.value(member), "store"))

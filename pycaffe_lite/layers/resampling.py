@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pycaffe_lite.capacity import require_room
 from pycaffe_lite.graph import functions as fn
 from pycaffe_lite.graph.ops import Window
 from pycaffe_lite.graph.tensor import Tensor
@@ -113,5 +114,5 @@ def _enlarged(options: Any, shape: Shape) -> Shape:
 
 def _bilinear_shares(old: int, new: int) -> np.ndarray:
     """(new, old): how much of each old pixel is in each new one."""
-    checked_shape((new, old))
+    require_room(24 * prod(checked_shape((new, old))))
     return np.maximum(1 - np.abs(np.linspace(0, old - 1, new)[:, None] - np.arange(old)), 0)

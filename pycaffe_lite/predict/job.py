@@ -6,6 +6,7 @@ from math import prod
 
 import numpy as np
 
+from pycaffe_lite.capacity import require_room
 from pycaffe_lite.data.feed import Prefetcher
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.formats.lists import NO_LABEL
@@ -53,6 +54,7 @@ class Job:
     def run(self, batches: range, progress: Callable[[int], object] | None = None) -> Part:
         """`progress` is told the number of images after each step."""
         rows, span = self.rows, self.rows.span(batches)
+        require_room(4 * len(span) * self.columns + 24 * rows.passes)
         part = Part(
             np.empty((len(span), self.columns), np.float32), np.full(len(span), NO_LABEL), np.zeros((rows.passes, 3))
         )

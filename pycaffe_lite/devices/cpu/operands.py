@@ -95,7 +95,7 @@ def as_runs(view: View, sweep: Sweep, groups: int, target: Target) -> Generator[
     width = before + max(last.input_size, last.origin + (len(last.outputs) - 1) * last.stride + len(last.taps))
     order = channels_last(len(view.shape))
     if width > last.input_size or not view.is_dense(order):
-        if channels >= _FEW_CHANNELS:
+        if channels >= _FEW_CHANNELS or width > 3 * last.input_size:
             return (yield from as_pixels(view, target)), sweep, channels
         padded, axis = View.dense((*view.shape[:-1], width), order), len(view.shape) - 1
         for start, end in ((0, before), (before + last.input_size, width)):

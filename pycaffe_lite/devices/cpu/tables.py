@@ -7,10 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pycaffe_lite.capacity import require_room
+from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.graph.ops import Window
 from pycaffe_lite.graph.view import Shape
+from pycaffe_lite.limits import MAX_STRIDE_AREA
 
 _RUN_PIXELS = 512
+_BYTES_AN_ENTRY = 16  # While a table is built.
 
 
 class Line(NamedTuple):
@@ -39,11 +43,13 @@ class Sweep(NamedTuple):
     def backward(window: Window, inputs: Shape, outputs: Shape) -> Iterator["Sweep"]:
         """A transposed convolution as dense ones: outputs a stride apart all use the same few taps, in reverse."""
         axes = zip(inputs, outputs, window.kernel, window.stride, window.pad, window.dilation, strict=True)
+        if prod(map(min, window.stride, outputs)) > MAX_STRIDE_AREA:
+            raise CaffeError(f"The stride {window.stride} covers more than {MAX_STRIDE_AREA:,} pixels. Lower it.")
         phases = []
         for n, m, k, s, p, d in axes:
             lines = []
             for first in range(min(s, m)):
-                last = max((t for t in range(k) if (first + p - t * d) % s == 0), default=-1)
+                last = next((t for t in range(k)[::-1][:s] if (first + p - t * d) % s == 0), -1)
                 taps = range(last, -1, -(s // gcd(s, d)))
                 lines.append(Line(range(first, m, s), m, taps, (first + p - last * d) // s, 1, d // gcd(s, d), n))
             phases.append(lines)
@@ -92,6 +98,7 @@ class Sweep(NamedTuple):
 
     def reads(self, images: int) -> np.ndarray:
         """[pixel, tap]: the input pixel, or -1 outside the image."""
+        require_room(_BYTES_AN_ENTRY * images * self.pixels * self.taps)
         positions = [
             np.add.outer(
                 line.origin + line.stride * np.arange(len(line.outputs)), line.dilation * np.arange(len(line.taps))
@@ -108,6 +115,7 @@ class Sweep(NamedTuple):
         """[input pixel, i]: the output pixels that read it, and then -1."""
         positions = []
         for line in self.lines:
+            require_room(_BYTES_AN_ENTRY * line.input_size * len(line.taps))
             shifted = np.subtract.outer(
                 np.arange(line.input_size) - line.origin, line.dilation * np.arange(len(line.taps))
             )
@@ -119,9 +127,11 @@ class Sweep(NamedTuple):
 
 def _flatten(images: int, positions: Sequence[np.ndarray], sizes: Sequence[int]) -> np.ndarray:
     """Combine each axis's [output, tap] positions into pixel numbers."""
+    require_room(_BYTES_AN_ENTRY * images * prod(along.size for along in positions))
     table = np.arange(images, dtype=np.int32)[:, None]
     for along, size in zip(positions, sizes, strict=True):
-        outer, inner = table[:, None, :, None], np.where(along < size, along, -1).astype(np.int32)[None, :, None, :]
+        inside = np.where((along >= 0) & (along < size), along, -1).astype(np.int32)
+        outer, inner = table[:, None, :, None], inside[None, :, None, :]
         table = np.where((outer < 0) | (inner < 0), np.int32(-1), outer * np.int32(size) + inner)
         table = table.reshape(table.shape[0] * table.shape[1], table.shape[2] * table.shape[3])
     return table
