@@ -22,6 +22,10 @@ Diffs = Mapping[str, Sequence[np.ndarray]]
 _NVIDIA_BATCH_NORM_BLOBS = 5
 
 
+class PrunedBlobs(list[np.ndarray]):
+    """The blobs of a layer whose first one was stored sparse, and is to stay so in any net that loads it."""
+
+
 def read_weights(path: StrPath) -> dict[str, list[np.ndarray]]:
     """Return the float32 blobs of each layer that has some, by name. Old files' blobs are 4-D: see `fits`."""
     if hdf5.is_hdf5(path):
@@ -40,6 +44,8 @@ def read_weights(path: StrPath) -> dict[str, list[np.ndarray]]:
             # Protobuf hands back bytes for a name that is not UTF-8.
             name = layer.name.decode(errors="replace") if isinstance(layer.name, bytes) else layer.name
             weights[name] = [blob_to_array(blob, where=f"A blob of layer '{name}' in {path}") for blob in layer.blobs]
+            if layer.blobs[0].HasField("sparse"):
+                weights[name] = PrunedBlobs(weights[name])
     return weights
 
 

@@ -19,7 +19,7 @@ from pycaffe_lite.formats.blobs import blob_to_array
 from pycaffe_lite.formats.dialects import upgrade_net
 from pycaffe_lite.formats.paths import StrPath, resolve_paths
 from pycaffe_lite.formats.prototxt import read_net
-from pycaffe_lite.formats.weights import read_weights, write_weights
+from pycaffe_lite.formats.weights import PrunedBlobs, read_weights, write_weights
 from pycaffe_lite.graph.device import Device
 from pycaffe_lite.layers.base import BaseLayer, HostLayer
 from pycaffe_lite.layers.registry import create_layers
@@ -246,6 +246,7 @@ class Net(Numbering):
                     "Layers are matched by name: check that the two belong together."
                 )
             loaded |= self.engine.parameters.load(arrays, source)
+            self._keep_sparse({name for name, blobs in arrays.items() if isinstance(blobs, PrunedBlobs)})
             if spoilt := [name for name in self.params if not all(np.isfinite(a).all() for a in arrays.get(name, ()))]:
                 logger.warning("In %s, the weights of %s hold NaN or infinity.", source, _listed(spoilt))
         if fresh := self.engine.parameters.without_weights(loaded):
@@ -288,6 +289,14 @@ class Net(Numbering):
         if layer is None:
             raise CaffeError(f"set_input_arrays needs a MemoryData layer, and {self.source} has none.")
         layer.reset(data, labels)
+
+    def _keep_sparse(self, names: set[str]) -> None:
+        """Pruned weights keep their zeros even in the net as it was before pruning."""
+        for node in self.engine.nodes:
+            if node.name in names and node.blobs and not node.blobs[0].parameter.is_sparse:
+                params = node.layer.spec.param
+                (params[0] if params else params.add()).sparse = node.blobs[0].parameter.is_sparse = True
+                self.engine.forget_plans()
 
     def _known(self, names: Iterable[str] | None) -> list[str]:
         if isinstance(names, np.ndarray) and names.dtype.kind in "fiu":

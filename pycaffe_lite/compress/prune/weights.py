@@ -104,12 +104,15 @@ def random_weights(weights: Weights) -> Arrays:
 
 
 def synflow_masks(weights: Weights, share: float) -> Arrays:
-    """Rescoring after each small cut lets the scores of a thinning layer rise, so that it is not emptied."""
+    """Rescoring after each small cut lets the scores of a thinning layer rise, so that the paths stay whole."""
     flow, masks = Flow(weights.model), {name: own != 0 for name, own in weights.values.items()}
     for number in range(1, SYNFLOW_ROUNDS + 1):
         scores = {name: np.where(mask, 0.0, -1.0) for name, mask in masks.items()}
         for name, own in flow.scores({name: masks[owner] for name, owner in weights.owners.items()}).items():
             scores[weights.owners[name]] += own
+        highest = max(own.max() for own in scores.values())
+        for own in scores.values():  # The paths could otherwise all go round a layer, such as a shortcut.
+            own.flat[own.argmax()] = 2 * highest
         masks = weights.best(scores, share ** (number / SYNFLOW_ROUNDS))
     return masks
 

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -113,7 +114,14 @@ def test_synflow_empties_no_layer_where_chance_does():
     pruning = prune(Model(parse_net(text)), "synflow", 0.999)
     assert all(mask.any() for mask in pruning.kept.values())
     assert flat(pruning.kept).sum() == 64
+    assert reduce(lambda paths, mask: mask @ paths, pruning.kept.values(), np.ones(100)).any()
     assert "No weight is left in" in str(prune(Model(parse_net(text)), "random_weights", 0.999))
+
+
+def test_synflow_does_not_empty_a_weak_branch():
+    text = inputs(x=(1, 8)) + dense("a", "x", 8) + dense("b", "x", 8) + layer("sum", "Eltwise", "a b")
+    model = Model(parse_net(text), {"a": [normal(8, 8), np.zeros(8)], "b": [normal(8, 8) / 1e3, np.zeros(8)]})
+    assert [mask.sum() for mask in prune(model, "synflow", 0.75).kept.values()] == [31, 1]
 
 
 def test_frozen_layers_are_left_and_shared_ones_get_one_mask():
@@ -132,7 +140,8 @@ def test_masks_hold_through_training_and_resuming(folder, capsys, settings):
     masks, whole = prune(Model.load("net.prototxt"), "snip", 0.9).kept, read_weights("p_iter_12.caffemodel")
     run("train --solver p_solver.prototxt --snapshot p_iter_6.solverstate")
     np.testing.assert_equal(read_weights("p_iter_12.caffemodel"), whole)
-    Path("solver.prototxt").write_text(Path("solver.prototxt").read_text().replace("net.prototxt", "p.prototxt"))
+    run("train --solver solver.prototxt --snapshot p_iter_6.solverstate")  # With the net as it was before pruning.
+    np.testing.assert_allclose(read_weights("out/a_iter_12.caffemodel")["hidden"][0], whole["hidden"][0], rtol=1e-3)
     run("train --solver solver.prototxt --weights p.caffemodel")
     files = "p_iter_6.caffemodel", "p.caffemodel", "out/a_iter_12.caffemodel"
     for file in files:
