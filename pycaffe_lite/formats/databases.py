@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from pycaffe_lite.errors import CaffeError
+from pycaffe_lite.formats import lmdb_pages
 from pycaffe_lite.formats.atomic import atomic_path
 from pycaffe_lite.formats.paths import StrPath
 from pycaffe_lite.formats.scratch import Scratch
@@ -183,6 +184,8 @@ class _Lmdb(Database):
             # Touching a page past the end of the file would kill the process.
             if status.st_size < (self._environment.info()["last_pgno"] + 1) * self._environment.stat()["psize"]:
                 raise self._damaged("it is cut off")
+            if not lmdb_pages.is_sound(path / _LMDB_FILE):
+                raise self._damaged("a page is not what it should be")
             with self._environment.begin() as transaction:
                 self.keys = list(transaction.cursor().iternext(values=False))
             if len(self.keys) != self._environment.stat()["entries"]:
@@ -230,7 +233,13 @@ class _LevelDb(Database):
 
     def _handle(self) -> Any:
         process = os.getpid()
-        return (self._views.get(process) or self._views.setdefault(process, _PrivateView(self._source))).handle
+        try:
+            return (self._views.get(process) or self._views.setdefault(process, _PrivateView(self._source))).handle
+        except OSError as error:
+            raise CaffeError(
+                f"Cannot open {self.path} through a temporary folder in {tempfile.gettempdir()}: {error.strerror}. "
+                "Check their permissions and free space, or set TMPDIR."
+            ) from error
 
 
 class _PrivateView:

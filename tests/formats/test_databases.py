@@ -1,3 +1,4 @@
+import mmap
 import os
 import shutil
 import tempfile
@@ -56,6 +57,24 @@ def test_a_changed_byte_in_a_leveldb_is_an_error(tmp_path, place):
     table.write_bytes(content)
     with pytest.raises(CaffeError, match="damaged"):
         open_database(tmp_path / "db")
+
+
+def test_a_damaged_page_in_an_lmdb_is_an_error_and_not_a_crash(tmp_path):
+    records = [(key, value[:500]) for key, value in RECORDS]
+    file = write(tmp_path / "db", "lmdb", records) / "data.mdb"
+    sound, page = file.read_bytes(), mmap.PAGESIZE
+    node = 2 * page + int.from_bytes(sound[2 * page + 16 :][:2], "little")
+    for at, damage in [*((start, bytes(512)) for start in range(2 * page, len(sound), page)), (node + 3, b"\x7f")]:
+        file.write_bytes(sound[:at] + damage + sound[at + len(damage) :])
+        with pytest.raises(CaffeError, match="damaged"):
+            open_database(file)
+
+
+def test_an_unusable_temporary_folder_is_named(tmp_path, monkeypatch):
+    path = write(tmp_path / "db", "leveldb")
+    monkeypatch.setattr(tempfile, "tempdir", str(path / "CURRENT"))
+    with pytest.raises(CaffeError, match="set TMPDIR"):
+        open_database(path)
 
 
 def test_an_existing_output_is_untouched(path):
