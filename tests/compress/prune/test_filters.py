@@ -77,6 +77,11 @@ NETS = {
     + dense("d", "flat", 8)
     + maxout("d")
     + dense("out", "d/max", 3),
+    "densenet": conv("a", "data", 4)
+    + conv("b", "a", 6)
+    + layer("both", "Concat", "a b")
+    + layer("norm", "BatchNorm", "both")
+    + conv("out", "norm", 2),
     "gate": conv("a", "data", 8)
     + pool("p", "a", "global_pooling: true")
     + dense("b", "p", 4)
@@ -114,13 +119,16 @@ def model_of(text):
 
 
 def masked(model, kept):
-    """The original, with a mask after each pruned layer and after each layer that goes on to change its top."""
+    """The original, with a mask after each pruned layer and after each layer that could bring its channels back."""
     net, weights, masks = model.edited(), dict(model.weights), {}
+    blobs = model.build().blobs
     del net.layer[:]
     for spec in model.net.layer:
         net.layer.append(spec)
-        follows = spec.type in ("BatchNorm", "BN", "Scale") and len(spec.bottom) == 1
+        follows = spec.type in ("BatchNorm", "BN", "Scale", "Pooling") and len(spec.bottom) == 1
         mask = kept.get(spec.name, masks.get(spec.bottom[0]) if follows else None)
+        if spec.type == "Concat":
+            mask = np.concatenate([masks.get(name, np.ones(blobs[name].shape[1])) for name in spec.bottom])
         if mask is not None:
             masks[spec.top[0]], weights[f"{spec.name}/mask"] = mask, [mask.astype(np.float32)]
             net.layer.add(name=f"{spec.name}/mask", type="Scale", bottom=spec.top, top=spec.top)
