@@ -16,6 +16,7 @@ FAMILIES = {
     "sources": "Sources",
     "convolution": "Convolutions and inner products",
     "binary": "Binary layers",
+    "integer": "Integer layers",
     "pooling": "Pooling layers",
     "normalisation": "Normalisation",
     "activations": "Activations",

@@ -5,6 +5,7 @@ MAX_BLOB_AXES = 32
 MAX_TIME_STEPS = 10_000  # of a recurrent layer in one pass, since each is unrolled
 MAX_STRIDE_AREA = 128 * 128  # of a deconvolution or a gradient, which is one convolution for each offset
 MAX_BINARY_BASES = 16  # of the weights, or of the activations, of an ABC layer
+MIN_INTEGER_BITS, MAX_INTEGER_BITS = 2, 16
 
 MAX_MESSAGE_BYTES = 2**31 - 1  # protobuf cannot parse more: weights, solver states and means
 MAX_PROTOTXT_BYTES = 16 * 2**20

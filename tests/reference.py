@@ -4,6 +4,8 @@ import numpy as np
 
 from pycaffe_lite.graph import ops
 from pycaffe_lite.graph.gradient import ancestors
+from pycaffe_lite.graph.integers import Dequantise, Integral
+from tests import integers
 
 FUNCTIONS = {
     "copy": np.copy,
@@ -77,6 +79,8 @@ def compute(op, shape, *operands):
             for number, (_, read, written) in enumerate(taps(op.window, shape, dy.shape)):
                 dx[read] += np.where(winners[written] == number, dy[written], 0)
             return dx
+        case Dequantise() | Integral(), _:
+            return integers.compute(op, shape, operands, convolve, max_pool)
     raise KeyError(f"{op} needs a value")
 
 
@@ -105,6 +109,10 @@ def accumulate(op, result, x, w, y):
             else:
                 ws[..., *tap] += np.tensordot(ys[written], xs[read], (pixels, pixels))
     return {"x": x, "w": w, "y": y}[result]
+
+
+def convolve(window, groups, x, w, shape):
+    return accumulate(ops.Convolve(window, groups), "y", x=x, w=w, y=np.zeros(shape))
 
 
 def max_pool(window, x, shape):

@@ -36,6 +36,8 @@ ENGINES: dict[str, dict] = {
     "onnxruntime": {"driver": "drive_runtime", "module": "onnxruntime", "files": ["onnx"]},
     "openvino": {"driver": "drive_runtime", "module": "openvino", "files": ["onnx"]},
     "mnn": {"driver": "drive_runtime", "module": "MNN", "files": ["onnx", "mnn"]},
+    "ours-int8": {"driver": "drive_integers", "module": "pycaffe_lite"},
+    "onnxruntime-int8": {"driver": "drive_runtime", "module": "onnxruntime", "files": ["onnx", "int8.onnx"]},
     "caffe": {"driver": "drive_pycaffe", "module": "caffe"},
 }
 

@@ -1,4 +1,4 @@
-"""The inference engines, in float32. `contender.environment` has switched their telemetry off."""
+"""The inference engines, in float32 unless a file is int8. `contender.environment` has switched their telemetry off."""
 
 from harness import values
 
@@ -12,7 +12,9 @@ def _onnxruntime(job: dict, batch: dict) -> tuple:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = job["threads"]
-    session = onnxruntime.InferenceSession(job["onnx"], options, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(
+        job.get("int8.onnx", job["onnx"]), options, providers=["CPUExecutionProvider"]
+    )
     outputs = []
 
     def forward() -> None:

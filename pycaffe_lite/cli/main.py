@@ -25,6 +25,7 @@ COMMANDS = {
     "convert_imageset_compact": "Pack image files as they are, for COMPACT_DATA layers.",
     "compute_image_mean": "Write the mean image of a database.",
     "pack": "Store the weights of binary layers as bits.",
+    "quantize": "Turn a model into integers: calibrate, train, or search for bit widths.",
     "preview": "Draw a contact sheet of what a net's data layer gives.",
     "summary": "Print each layer's shapes, parameters and operations.",
     "draw": "Draw a net.",

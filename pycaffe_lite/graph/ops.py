@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -107,6 +108,12 @@ class Window:
 
     def input_size(self, size: Shape) -> Shape:
         return tuple((n - 1) * s + d * (k - 1) + 1 - 2 * p for n, k, s, p, d in self._axes(size))
+
+    def divisors(self, size: Shape, result_size: Shape) -> np.ndarray:
+        """For each result of an average, how many of its taps fall on the padded input."""
+        sides = zip(self._axes(size), result_size, strict=True)
+        counts = [np.clip(n + 2 * p - s * np.arange(m), 1, k) for (n, k, s, p, _), m in sides]
+        return np.asarray(prod(np.ix_(*counts)))
 
     def _axes(self, size: Shape) -> zip[tuple[int, int, int, int, int]]:
         return zip(size, self.kernel, self.stride, self.pad, self.dilation, strict=True)

@@ -30,7 +30,7 @@ def originating_in(layer: str) -> Iterator[None]:
 class Tensor:
     """A node of the graph. Operators broadcast as in NumPy; `==` is identity, so tensors can be dictionary keys."""
 
-    __slots__ = ("inputs", "op", "origin", "serial", "shape", "size")
+    __slots__ = ("__weakref__", "inputs", "op", "origin", "serial", "shape", "size")
     __array_ufunc__ = None  # A NumPy scalar on the left defers to our operators.
 
     def __init__(self, op: ops.Op, inputs: Sequence[Tensor], shape: Iterable[int]) -> None:

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 from pycaffe_lite.graph.steps import Formula
 from pycaffe_lite.kernels.functions import FUNCTIONS
@@ -33,6 +33,18 @@ class Pattern(NamedTuple):
     formula: Formula
     accesses: tuple[Access, ...]
     parts: int = 1  # A row of a tile may hold the same columns of several slices of the result, side by side.
+
+    def epilogue(self, code: Code, record: Words) -> "Epilogue":
+        return Epilogue(code, self, record)
+
+
+class Ending(Protocol):
+    """A `Pattern`, or anything else that can take a tile to memory."""
+
+    @property
+    def parts(self) -> int: ...
+
+    def epilogue(self, code: Code, record: Words) -> Any: ...
 
 
 class Operand:
@@ -119,7 +131,7 @@ class Epilogue(Evaluator):
         with code.either(width >= vectors * lanes) as (whole, ragged):
             with whole:
                 for position, values in enumerate(tile):
-                    with self._row(rows, position, may_skip) as row:
+                    with each_row(rows, position, may_skip) as row:
                         for index in range(vectors):
                             apply(values[index::vectors], row, code.int(index * lanes))
             with ragged:  # A loop over spilled registers keeps this rare case small.
@@ -127,15 +139,16 @@ class Epilogue(Evaluator):
                 for index, value in enumerate(value for values in tile for value in values):
                     (spilled + index * lanes).store(value)
                 full = width & -lanes
-                with code.loop(len(tile)) as at, self._row(rows, at, may_skip) as row:
+                with code.loop(len(tile)) as at, each_row(rows, at, may_skip) as row:
                     starts = [spilled + (at * self.parts + part) * (vectors * lanes) for part in range(self.parts)]
                     with code.loop(full, lanes) as offset:
                         apply([(start + offset).load() for start in starts], row, offset)
                     with code.when(full < width):
                         apply([(start + full).load() for start in starts], row, full, width - full)
 
-    @contextmanager
-    def _row(self, rows: Words, position: Int | int, may_skip: bool) -> Iterator[Int]:
-        row = rows.index(position)
-        with self.code.when(row >= 0) if may_skip else nullcontext():
-            yield row
+
+@contextmanager
+def each_row(rows: Words, position: Int | int, may_skip: bool) -> Iterator[Int]:
+    row = rows.index(position)
+    with rows.code.when(row >= 0) if may_skip else nullcontext():
+        yield row

@@ -6,9 +6,9 @@ tables, and its arithmetic makes it a convolution, a depthwise convolution or a 
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
-from pycaffe_lite.kernels.formula import Epilogue, Pattern
+from pycaffe_lite.kernels.formula import Ending
 from pycaffe_lite.simd.vector import Code, Int, Variable, Vector, Words, microkernel
 
 
@@ -28,8 +28,14 @@ class Accumulators:
     def __init__(self, code: Code, shape: TileShape, initial: float) -> None:
         self._lanes = code.lanes
         self.cells: list[list[Variable[Vector]]] = [
-            [code.variable(code.constant(initial)) for _ in range(shape.vectors)] for _ in range(shape.rows)
+            [code.variable(self.initial(code, initial)) for _ in range(shape.vectors)] for _ in range(shape.rows)
         ]
+
+    def initial(self, code: Code, value: float) -> Vector:
+        return code.constant(value)
+
+    def multiply_add(self, total: Vector, x: Vector, w: Vector) -> Vector:
+        return x.times_plus(w, total)
 
     def update(self, change: Callable[[Vector, int, int], Vector]) -> None:
         """Replace each by `change(value, row, column)`."""
@@ -45,7 +51,7 @@ class Accumulators:
         for cells, row in zip(self.cells, rows, strict=True):
             value = row.broadcast()
             for cell, weight in zip(cells, weights, strict=True):
-                cell.set(value.times_plus(weight, cell.get()))
+                cell.set(self.multiply_add(cell.get(), value, weight))
 
 
 class Tap(NamedTuple):
@@ -65,10 +71,15 @@ class Arithmetic:
 
     initial = 0.0
     mixes_channels = False
+    accumulators: ClassVar[type[Accumulators]] = Accumulators
+    packing = 1  # Input channels in a word.
 
     def __init__(self, code: Code, shape: TileShape) -> None:
         self.code, self.shape = code, shape
-        self.totals = Accumulators(code, shape, self.initial)
+        self.totals = self.accumulators(code, shape, self.initial)
+
+    def load(self, x: Words, column: int) -> Vector:
+        return (x + column).load()
 
     def add(self, tap: Tap) -> None:
         raise NotImplementedError
@@ -96,17 +107,17 @@ class Depthwise(Arithmetic):
         for vector in range(vectors):
             weights = [(tap.w + (offset * vectors + vector) * lanes).load() for offset in range(span)]
             for position, x in enumerate(tap.inputs):
-                value = (x + vector * lanes).load()
+                value = self.load(x, vector * lanes)
                 for row, cells in enumerate(self.totals.cells):
                     if 0 <= (offset := position - row * stride) < span:
-                        cells[vector].set(value.times_plus(weights[offset], cells[vector].get()))
+                        cells[vector].set(self.totals.multiply_add(cells[vector].get(), value, weights[offset]))
 
 
 class Maximum(Arithmetic):
     initial = -math.inf
 
     def add(self, tap: Tap) -> None:
-        self.totals.update(lambda best, row, at: best.maximum((tap.inputs[row] + at).load()))
+        self.totals.update(lambda best, row, at: best.maximum(self.load(tap.inputs[row], at)))
 
 
 class Winner(Maximum):
@@ -153,7 +164,7 @@ def window_tiles(
     code: Code,
     arithmetic: type[Arithmetic],
     shape: TileShape,
-    pattern: Pattern,
+    pattern: Ending,
     *,
     x: Words,
     zeros: Words,
@@ -177,11 +188,11 @@ def window_tiles(
 
     Where `width` spans several panels, the tile moves across them before it moves down.
     """
-    epilogue, next_panel = Epilogue(code, pattern, record), code.variable(ahead)
+    epilogue, next_panel = pattern.epilogue(code, record), code.variable(ahead)
     panel_width = shape.vectors // pattern.parts * code.lanes
     with code.loop(tiles) as tile, code.loop((width + (panel_width - 1)) // panel_width) as panel:
         work, own_rows, offset = arithmetic(code, shape), rows + tile * shape.rows, panel * panel_width
-        channels, weights = x if arithmetic.mixes_channels else x + offset, w + panel * w_panel
+        channels, weights = x if arithmetic.mixes_channels else x + offset // arithmetic.packing, w + panel * w_panel
         with code.loop(taps) as tap:
             entries = table + (tile * taps + tap) * shape.inputs
             pixels = [entries.index(position) for position in range(shape.inputs)]
@@ -195,6 +206,7 @@ def matrix_tiles(
     code: Code,
     shape: TileShape,
     transposed: bool,
+    accumulators: type[Accumulators] = Accumulators,
     *,
     a: Words,
     a_pitch: Int,
@@ -211,7 +223,7 @@ def matrix_tiles(
     """One panel of c = a @ b, or of a.T @ b, on padded scratch memory, where there are no edges to mind."""
     next_panel = code.variable(ahead)
     with code.loop(tiles * shape.rows, shape.rows) as top:
-        totals = Accumulators(code, shape, 0.0)
+        totals = accumulators(code, shape, 0.0)
         starts = [a + (top + row if transposed else (top + row) * a_pitch) for row in range(shape.rows)]
         with code.loop(depth) as k:
             totals.add_outer_product([start + (k * a_pitch if transposed else k) for start in starts], b + k * b_pitch)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pycaffe_lite.kernels.formula import Epilogue, Pattern
+from pycaffe_lite.kernels.formula import Ending
 from pycaffe_lite.simd.vector import Code, Int, Vector, Words, microkernel
 
 Matrix = tuple[tuple[float, ...], ...]
@@ -91,6 +91,7 @@ def _sandwich(matrix: Matrix, square: list[Words]) -> Iterator[list[Vector]]:
 def gather_tiles(
     code: Code,
     matrix: Matrix,
+    elements: type[Words] = Words,
     *,
     x: Words,
     zeros: Words,
@@ -106,7 +107,7 @@ def gather_tiles(
     area = len(matrix[0]) ** 2
     with code.loop(tiles) as tile:
         pixels = [table.index(tile * area + position) for position in range(area)]
-        square = [(pixel < 0).choose(zeros, x + pixel * pitch) for pixel in pixels]
+        square = [elements(code, (pixel < 0).choose(zeros, x + pixel * pitch).value) for pixel in pixels]
         with code.loop(width, code.lanes) as column:
             target = out + tile * out_pitch + column
             for row in _sandwich(matrix, [at + column for at in square]):
@@ -119,7 +120,8 @@ def gather_tiles(
 def scatter_tiles(
     code: Code,
     matrix: Matrix,
-    pattern: Pattern,
+    pattern: Ending,
+    elements: type[Words],
     *,
     products: Words,
     pitch: Int,
@@ -132,11 +134,11 @@ def scatter_tiles(
     width: Int,
 ) -> None:
     """Transform `products[plane, tile, :width]` into the output pixels listed in `rows`, through an epilogue."""
-    epilogue, area = Epilogue(code, pattern, record), len(matrix) ** 2
+    epilogue, area = pattern.epilogue(code, record), len(matrix) ** 2
     with code.loop(tiles) as tile, code.loop(width, code.lanes) as offset:
         parts = []
         for part in range(pattern.parts):
-            first = products + tile * pitch + pitch // pattern.parts * part + offset
+            first = elements(code, products.value) + tile * pitch + pitch // pattern.parts * part + offset
             square = [first + plane * position for position in range(len(matrix[0]) ** 2)]
             parts.append([value for row in _sandwich(matrix, square) for value in row])
         pixels = [list(values) for values in zip(*parts, strict=True)]

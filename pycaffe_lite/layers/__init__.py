@@ -12,6 +12,7 @@ from pycaffe_lite.layers import (  # noqa: F401
     convolution,
     detection,
     indexing,
+    integer,
     labels,
     layout,
     losses,

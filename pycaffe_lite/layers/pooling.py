@@ -35,7 +35,7 @@ class Pooling(GraphLayer):
 
     def forward(self, net: Context, x: Tensor) -> list[Tensor]:
         options = self.spec.pooling_param
-        window, size = _geometry(options, image_size(x.shape))
+        window, size = geometry(options, image_size(x.shape))
         y = _pool(net, x, options.pool, window, size, self.phase)
         if len(self.spec.top) == 1:
             return [y]
@@ -63,7 +63,7 @@ class SPP(GraphLayer):
         return levels[0] if len(levels) == 1 else fn.concat([rows(level) for level in levels], 1)
 
 
-def _geometry(options: Options, size: Shape) -> tuple[Window, Shape]:
+def geometry(options: Options, size: Shape) -> tuple[Window, Shape]:
     kernel = per_side(options, "kernel", "kernel_size")
     stride, pad = per_side(options, "stride", "stride"), per_side(options, "pad", "pad")
     if options.global_pooling:
@@ -107,13 +107,7 @@ def average(x: Tensor, window: Window, size: Shape) -> Tensor:
     if (window.kernel, window.pad, size) == (x.shape[2:], (0, 0), (1, 1)):
         return x.mean((2, 3))
     require_room(24 * prod(size))
-    sides = [
-        np.clip(length + 2 * pad - stride * np.arange(count), 1, kernel)
-        for length, count, kernel, stride, pad in zip(
-            x.shape[2:], size, window.kernel, window.stride, window.pad, strict=True
-        )
-    ]
-    shares = 1 / np.outer(*sides)
+    shares = 1 / window.divisors(x.shape[2:], size)
     return fn.sum_pool(x, window, size) * (fn.table(shares) if np.ptp(shares) else shares.item(0))
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pycaffe_lite.graph import functions as fn
 from pycaffe_lite.graph import ops
 from pycaffe_lite.graph.gradient import ancestors
+from pycaffe_lite.graph.integers import IntegerConvolve
 from pycaffe_lite.graph.tensor import Tensor
 from pycaffe_lite.graph.view import Shape, View
 from pycaffe_lite.layers.base import GraphLayer
@@ -42,10 +43,10 @@ def _multiply_adds(node: Node, shapes: list[Shape]) -> int:
     tops = trace.run(node, [fn.source(View.dense(shape)) for shape in shapes])
     # Along the gradient's path, a layer of several binary bases is the one product that they stand for.
     tensors = ancestors(tops, lambda tensor: tensor.inputs)
-    return sum(_products(tensor) for tensor in tensors if isinstance(tensor.op, ops.Filtering))
+    return sum(_products(tensor) for tensor in tensors if isinstance(tensor.op, ops.Filtering | IntegerConvolve))
 
 
 def _products(tensor: Tensor) -> int:
-    given, filters = tensor.inputs
-    filtered = tensor if isinstance(tensor.op, ops.Convolve) else given
+    given, filters, *_ = tensor.inputs
+    filtered = tensor if isinstance(tensor.op, ops.Convolve | IntegerConvolve) else given
     return filtered.size * filters.size // filters.shape[0]

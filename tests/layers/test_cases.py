@@ -13,6 +13,8 @@ from tests.layers.record import RECORDED, has_recorded_gradients, key
 TESTED_ELSEWHERE = {
     *("CompactData", "Data", "DummyData", "HDF5Data", "HDF5Output", "ImageData", "Input", "MemoryData", "Python"),
     *("ABCConv", "ABCInnerProduct", "BinaryConv", "BinaryInnerProduct"),
+    *("IntegerAdd", "IntegerAverage", "IntegerConv", "IntegerInnerProduct"),
+    *("FakeQuantize", "FakeQuantizedConv", "FakeQuantizedInnerProduct"),
 }
 
 

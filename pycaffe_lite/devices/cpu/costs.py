@@ -1,6 +1,7 @@
 """A rough model of a core, in cycles, which picks tiles and algorithms. Nothing is timed, so plans are repeatable."""
 
 import functools
+from collections.abc import Sequence
 from math import gcd
 from typing import NamedTuple
 
@@ -59,8 +60,19 @@ def depthwise_tile(target: Target, sweep: Sweep, channels: int) -> TileShape:
     return min(options, key=instructions)
 
 
-def winograd_side(target: Target, sweep: Sweep, batch: int, inputs: int, outputs: int) -> int | None:
-    """The side of the output squares with which Winograd's algorithm is fastest, or None if it does not pay."""
+def winograd_side(
+    target: Target,
+    sweep: Sweep,
+    batch: int,
+    inputs: int,
+    outputs: int,
+    sides: Sequence[int] | None = None,
+    direct: float = 1,
+) -> int | None:
+    """The side of the output squares with which Winograd's algorithm is fastest, or None if it does not pay.
+
+    `inputs` counts words. Without the transform, they would be `direct` times as many.
+    """
     sizes = {len(line.taps) for line in sweep.lines}
     is_dense = all(line.stride == line.dilation == line.outputs.step == 1 for line in sweep.lines)
     if len(sweep.lines) != 2 or len(sizes) != 1 or not is_dense or inputs < target.lanes // 2:
@@ -70,9 +82,9 @@ def winograd_side(target: Target, sweep: Sweep, batch: int, inputs: int, outputs
     def cycles(rows: int, planes: int) -> float:
         return planes * inputs * (product_tile(target, rows, outputs)[1] + outputs * _CYCLES_PER_WEIGHT)
 
-    options: dict[int | None, float] = {None: cycles(batch * sweep.pixels, sweep.taps)}
+    options: dict[int | None, float] = {None: direct * cycles(batch * sweep.pixels, sweep.taps)}
     vectors = -(-inputs // target.lanes) + -(-outputs // target.lanes)
-    for side in _WINOGRAD_SIDES.get(taps, ()):
+    for side in _WINOGRAD_SIDES.get(taps, ()) if sides is None else sides:
         squares, span = batch * sweep.squares(side)[0].pixels, side + taps - 1
         options[side] = cycles(squares, span**2) + squares * span**2 * vectors * _CYCLES_PER_TRANSFORMED_VECTOR[span]
     return min(options, key=options.__getitem__)

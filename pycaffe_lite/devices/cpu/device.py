@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from pycaffe_lite.devices.cpu import bits, calls, costs, windows
+from pycaffe_lite.devices.cpu import bits, calls, costs, integer_convolution, integers, windows
 from pycaffe_lite.devices.cpu.filter_gradient import filter_gradient
 from pycaffe_lite.devices.cpu.maps import lower_map
 from pycaffe_lite.devices.cpu.operands import Sink, filters_for
@@ -12,6 +12,7 @@ from pycaffe_lite.devices.cpu.tables import Sweep
 from pycaffe_lite.devices.cpu.winograd import convolve_winograd
 from pycaffe_lite.graph import ops
 from pycaffe_lite.graph.device import Call, Device, Program
+from pycaffe_lite.graph.integers import Dequantise, IntegerConvolve, Integral
 from pycaffe_lite.graph.steps import Apply, Map, Step
 from pycaffe_lite.graph.view import Order, View, channels_last
 from pycaffe_lite.kernels.random import fill_uniform
@@ -54,6 +55,10 @@ class CpuDevice(Device):
             yield from lower_map(Map.fill(step.output, 0), self.target)
         elif isinstance(step.op, ops.FilterGradient):
             yield from self._filter_gradient(step.op, *step.inputs, dw=step.output)
+        elif isinstance(step.op, IntegerConvolve):
+            yield from integer_convolution.convolve(step.op, step, self.target)
+        elif isinstance(step.op, Integral):
+            yield from integers.lower(step.op, step, self.target)
         elif isinstance(step.op, ops.Uniform):
             size, tasks = step.output.size, calls.task_count(3 * step.output.size)
             stream = (step.op.stream + 2**63) % 2**64 - 2**63
@@ -85,6 +90,8 @@ class CpuDevice(Device):
             case ops.MaxPoolGradient(window):
                 sweep = Sweep.forward(window, size, others[0].shape[2:])
                 yield from windows.max_pool_gradient(x, others[0], sweep, sink, self.target)
+            case Dequantise():
+                yield from integers.dequantise(step.op, x, sink, self.target)
             case _:
                 raise NotImplementedError(f"The CPU has no kernel for {step.op}")
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from pycaffe_lite.devices.cpu.maps import lower_map, operand_record
 from pycaffe_lite.devices.cpu.tables import Sweep
+from pycaffe_lite.graph import ops
 from pycaffe_lite.graph.device import Call
 from pycaffe_lite.graph.steps import Map
-from pycaffe_lite.graph.view import View, channels_last
-from pycaffe_lite.kernels.formula import Access, Pattern
+from pycaffe_lite.graph.view import Buffer, View, channels_last
+from pycaffe_lite.kernels.formula import Access, Ending, Pattern
 from pycaffe_lite.simd.memory import allocate
 from pycaffe_lite.simd.target import Target
 
@@ -34,7 +35,7 @@ class Pixels(NamedTuple):
 class Sink(NamedTuple):
     """Where a tile's results go: an epilogue's pattern and record."""
 
-    pattern: Pattern
+    pattern: Ending
     record: list[Any]
 
     @staticmethod
@@ -82,7 +83,9 @@ def as_pixels(view: View, target: Target) -> Generator[Call, None, Pixels]:
     return Pixels(copy, view.shape[1])
 
 
-def as_runs(view: View, sweep: Sweep, groups: int, target: Target) -> Generator[Call, None, tuple[Pixels, Sweep, int]]:
+def as_runs(
+    view: View, sweep: Sweep, groups: int, target: Target, padding: np.ndarray | None = None
+) -> Generator[Call, None, tuple[Pixels, Sweep, int]]:
     """Where it can be done, read each row of the filter as one tap of more channels; return that depth too.
 
     An image of few channels is padded for the purpose: its taps would be too short to pay for finding them.
@@ -99,7 +102,9 @@ def as_runs(view: View, sweep: Sweep, groups: int, target: Target) -> Generator[
             return (yield from as_pixels(view, target)), sweep, channels
         padded, axis = View.dense((*view.shape[:-1], width), order), len(view.shape) - 1
         for start, end in ((0, before), (before + last.input_size, width)):
-            yield from lower_map(Map.fill(padded.narrow(axis, start, end - start), 0), target)
+            edge = padded.narrow(axis, start, end - start)
+            word = View(Buffer(1, zeros(1) if padding is None else padding, ops.Table), (), ())
+            yield from lower_map(Map.copy(word.broadcast(edge.shape), edge), target)
         yield from lower_map(Map.copy(view, padded.narrow(axis, before, last.input_size)), target)
         view = padded
     merged = last._replace(taps=range(1), origin=last.origin + before, input_size=width)

@@ -58,6 +58,7 @@ def run_tiles(
     target: Target,
     depth: int = 1,
     block_rows: int = 192,
+    padding: np.ndarray | None = None,
 ) -> Call:
     if shape.span > 1:  # The walk already goes a tile at a time.
         table, rows = walk.reads.reshape(len(walk.reads), -1, shape.inputs), walk.writes
@@ -82,7 +83,7 @@ def run_tiles(
         tile_rows=shape.rows,
         tile_inputs=shape.inputs,
         x=x.view,
-        zeros=zeros(depth),
+        zeros=zeros(depth) if padding is None else padding,
         pitch=x.pitch,
         run_inputs=walk.run_inputs,
         run_outputs=walk.run_outputs,
@@ -106,35 +107,68 @@ def convolve_directly(x: View, filters: View, sweep: Sweep, sink: Sink, target: 
     walk = Walk.over(sweep, pixels.batch)
     parts = sink.pattern.parts
     shape, _ = costs.product_tile(target, len(walk.reads), outputs, parts)
-    width = shape.vectors * target.lanes
-    packed = yield from pack(filters, width // parts, target, parts)
-    weights = Weights(packed if sweep.taps else 0, depth * width, sweep.taps * depth * width)
+    packed = yield from pack(filters, shape.vectors * target.lanes // parts, target, parts)
+    yield dense_tiles(tiles.Dense, shape, pixels, walk, depth, (groups, inputs, outputs), packed, sink, target)
+
+
+def dense_tiles(
+    arithmetic: type[tiles.Arithmetic],
+    shape: tiles.TileShape,
+    x: Pixels,
+    walk: Walk,
+    depth: int,
+    sizes: tuple[int, int, int],
+    packed: View,
+    sink: Sink,
+    target: Target,
+    padding: np.ndarray | None = None,
+) -> Call:
+    """`sizes` has the number of groups, and the input words and the outputs of each."""
+    (groups, inputs, outputs), parts = sizes, sink.pattern.parts
+    width, taps = shape.vectors * target.lanes, walk.reads.shape[1]
+    weights = Weights(packed if taps else 0, depth * width, taps * depth * width)
     # Weights that all fit in the first cache are run through for each tile, which writes whole pixels in order.
     panels_each = max(1, _NEAR_WORDS // max(weights.panel, 1))
-    block_rows = costs.rows_in_cache(depth * min(sweep.taps, 3), 64, 96 if panels_each * width < outputs else 384)
+    block_rows = costs.rows_in_cache(depth * min(taps, 3), 64, 96 if panels_each * width < outputs else 384)
     strips = strip_table(groups, inputs, outputs // parts, width // parts, panels_each)
-    yield run_tiles(tiles.Dense, shape, pixels, walk, strips, weights, sink, target, depth, block_rows)
+    return run_tiles(arithmetic, shape, x, walk, strips, weights, sink, target, depth, block_rows, padding)
 
 
-def _channel_strips(channels: int, shape: tiles.TileShape, target: Target, words: int = 256) -> np.ndarray:
+def channel_strips(
+    channels: int, shape: tiles.TileShape, target: Target, words: int = 256, packing: int = 1
+) -> np.ndarray:
     width = shape.vectors * target.lanes
     strips = strip_table(1, 0, channels, width, words // width or 1)
-    strips[:, 0] = strips[:, 1]
+    strips[:, 0] = strips[:, 1] // packing
     return strips
 
 
 def convolve_depthwise(x: View, filters: View, sweep: Sweep, sink: Sink, target: Target) -> Iterator[Call]:
     pixels = yield from as_pixels(x, target)
     shape = costs.depthwise_tile(target, sweep, pixels.channels)
-    walk = Walk.over(sweep, pixels.batch)
+    last = len(filters.shape) - 1
+    packed = yield from pack(filters.transpose((last, *range(1, last), 0)), shape.vectors * target.lanes, target)
+    yield depthwise_tiles(tiles.Depthwise, shape, pixels, pixels.channels, sweep, packed, sink, target)
+
+
+def depthwise_tiles(
+    arithmetic: type[tiles.Arithmetic],
+    shape: tiles.TileShape,
+    x: Pixels,
+    channels: int,
+    sweep: Sweep,
+    packed: View,
+    sink: Sink,
+    target: Target,
+    padding: np.ndarray | None = None,
+) -> Call:
+    walk, width = Walk.over(sweep, x.batch), shape.vectors * target.lanes
     if shape.span > 1:
-        reading, writing = (slide.reads(pixels.batch // walk.runs) for slide in sweep.slides(shape.rows))
+        reading, writing = (slide.reads(x.batch // walk.runs) for slide in sweep.slides(shape.rows))
         walk = walk._replace(reads=reading, writes=writing)
-    width, last = shape.vectors * target.lanes, len(filters.shape) - 1
-    packed = yield from pack(filters.transpose((last, *range(1, last), 0)), width, target)
     weights = Weights(packed if sweep.taps else 0, shape.span * width, sweep.taps * width)
-    strips = _channel_strips(pixels.channels, shape, target)
-    yield run_tiles(tiles.Depthwise, shape, pixels, walk, strips, weights, sink, target)
+    strips = channel_strips(channels, shape, target, packing=arithmetic.packing)
+    return run_tiles(arithmetic, shape, x, walk, strips, weights, sink, target, padding=padding)
 
 
 def depthwise_filter_gradient(x: View, dy: View, sweep: Sweep, dw: View, target: Target) -> Iterator[Call]:
@@ -148,12 +182,12 @@ def depthwise_filter_gradient(x: View, dy: View, sweep: Sweep, dw: View, target:
         gradients.view, gradients.pitch, shape.vectors * target.lanes, forward.run_outputs * gradients.pitch
     )
     sums = View.dense((walk.runs, channels, *dw.shape[2:]), channels_last(len(dw.shape)))
-    strips = _channel_strips(channels, shape, target, words=0)
+    strips = channel_strips(channels, shape, target, words=0)
     yield run_tiles(tiles.Depthwise, shape, pixels, walk, strips, weights, Sink.storing(sums), target)
     yield from lower_map(Map.copy(sums, dw.transpose((1, 0, *range(2, len(dw.shape)))), "sum"), target)
 
 
-def _pooling_walk(sweep: Sweep, batch: int) -> Walk:
+def pooling_walk(sweep: Sweep, batch: int) -> Walk:
     """An absent tap repeats the window's first real one, which changes neither the maximum nor who holds it."""
     walk = Walk.over(sweep, batch)
     first = np.take_along_axis(walk.reads, (walk.reads >= 0).argmax(1)[:, None], 1)
@@ -163,8 +197,8 @@ def _pooling_walk(sweep: Sweep, batch: int) -> Walk:
 def max_pool(x: View, sweep: Sweep, sink: Sink, target: Target) -> Iterator[Call]:
     pixels = yield from as_pixels(x, target)
     shape = costs.channelwise_tile(target, pixels.channels)
-    strips = _channel_strips(pixels.channels, shape, target)
-    yield run_tiles(tiles.Maximum, shape, pixels, _pooling_walk(sweep, pixels.batch), strips, Weights(), sink, target)
+    strips = channel_strips(pixels.channels, shape, target)
+    yield run_tiles(tiles.Maximum, shape, pixels, pooling_walk(sweep, pixels.batch), strips, Weights(), sink, target)
 
 
 def max_pool_gradient(x: View, dy: View, sweep: Sweep, sink: Sink, target: Target) -> Iterator[Call]:
@@ -174,7 +208,7 @@ def max_pool_gradient(x: View, dy: View, sweep: Sweep, sink: Sink, target: Targe
     both = View.dense((batch, 2 * channels, *dy.shape[2:]), channels_last(len(dy.shape)))
     yield from lower_map(Map.copy(dy, both.narrow(1, 0, channels)), target)
     shape = costs.channelwise_tile(target, channels, registers_each=2)
-    strips, forward = _channel_strips(channels, shape, target), _pooling_walk(sweep, batch)
+    strips, forward = channel_strips(channels, shape, target), pooling_walk(sweep, batch)
     winners = Sink.storing(both.narrow(1, channels, channels))
     yield run_tiles(tiles.Winner, shape, pixels, forward, strips, Weights(), winners, target)
     own_rows = np.arange(forward.run_inputs, dtype=np.int32)[:, None]
