@@ -105,6 +105,7 @@ class Arena:
         self._era: Era | None = None
         self._eras: weakref.WeakSet[Era] = weakref.WeakSet()
         self._backups: list[_Backup] = []
+        self._clearing: Plan | None = None
 
     @cached_property
     def whole(self) -> View:
@@ -139,12 +140,9 @@ class Arena:
         if self.size:
             self.take_edits()
             self.before_write()
+            self._clearing = self._clearing or Plan(self.device, [[fn.assign({fn.source(self.whole): 0.0})]])
             self._clearing.run()
             self.wrote()
-
-    @cached_property
-    def _clearing(self) -> Plan:
-        return Plan(self.device, [[fn.assign({fn.source(self.whole): 0.0})]])
 
     @contextmanager
     def editing(self) -> Iterator[np.ndarray]:

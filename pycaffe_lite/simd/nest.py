@@ -37,7 +37,8 @@ class Nest:
         assert len(arguments) == len(self._parameters)
         return [arguments[parameter.name] for parameter in self._parameters]
 
-    @functools.cached_property
+    @property
+    @functools.cache  # noqa: B019 - nests last for ever, and cached_property's lock would stay held in a forked child
     def address(self) -> int:
         return cache.load(host(), f"{self._body.__module__}.{self._body.__name__}", self._build)
 
