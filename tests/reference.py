@@ -98,9 +98,9 @@ def taps(window, x_shape, y_shape):
 
 def accumulate(op, result, x, w, y):
     """One of a convolution's three products, added to the array named `result`."""
-    for group in range(op.groups):
-        xs, ws, ys = (np.split(array, op.groups, axis)[group] for array, axis in ((x, 1), (w, 0), (y, 1)))
-        for tap, read, written in taps(op.window, x.shape, y.shape):
+    groups = list(zip(np.split(x, op.groups, 1), np.split(w, op.groups), np.split(y, op.groups, 1), strict=True))
+    for tap, read, written in taps(op.window, x.shape, y.shape):
+        for xs, ws, ys in groups:
             pixels = [0, *range(2, x.ndim)]
             if result == "y":
                 ys[written] += np.einsum("nc...,kc->nk...", xs[read], ws[..., *tap], optimize=True)
