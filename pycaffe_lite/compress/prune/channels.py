@@ -54,7 +54,7 @@ class Channels:
         units = self.units()
         pinned = {unit: reason for numbers, reason in reversed(self._pins) for unit in units[numbers].tolist()}
         makers: dict[int, list[str]] = defaultdict(list)
-        left = {}
+        left: dict[str, str] = {}
         for layer, (_, numbers) in self.filters.items():
             for unit in dict.fromkeys(units[numbers].tolist()):
                 if unit in pinned:

@@ -107,6 +107,8 @@ class Conversion:
             for message, fields in (spec, ["param", "blobs"]), (own, ["weight_filler", "bias_filler", "bias_term"]):
                 for field in fields:
                     message.ClearField(field)
+            if any(param.sparse for param in unit.head.layer.spec.param[:1]):
+                spec.param.add(sparse=True)
             if spec.inner_product_param.transpose:
                 own.ClearField("transpose")
         return spec
