@@ -25,6 +25,8 @@ COMMANDS = {
     "convert_imageset_compact": "Pack image files as they are, for COMPACT_DATA layers.",
     "compute_image_mean": "Write the mean image of a database.",
     "pack": "Store the weights of binary layers as bits.",
+    "prune": "Remove filters or weights from a model, and fine-tune it.",
+    "ui": "Prune and quantise models on a web page.",
     "quantize": "Turn a model into integers: calibrate, train, or search for bit widths.",
     "preview": "Draw a contact sheet of what a net's data layer gives.",
     "summary": "Print each layer's shapes, parameters and operations.",

@@ -28,7 +28,7 @@ class Hdf5Feed(Feed):
         if not layer.top:
             raise CaffeError("It has no tops. Add one for each dataset.")
         source = layer.hdf5_data_param.source
-        self._paths = [Path(source).absolute()] if require("h5py", "hdf5").is_hdf5(source) else _listed_files(source)
+        self._paths = listed_files(source)
         self._open = functools.lru_cache(_OPEN_FILES)(functools.partial(_open_datasets, tops=tuple(layer.top)))
 
         row_shapes = [dataset.shape[1:] for dataset in self._datasets(0)]
@@ -80,7 +80,10 @@ class Hdf5Feed(Feed):
         return labels if np.array_equal(labels, labels.round()) else None
 
 
-def _listed_files(source: str) -> list[Path]:
+def listed_files(source: str) -> list[Path]:
+    """The files of a list, or the source itself if it is an HDF5 file."""
+    if require("h5py", "hdf5").is_hdf5(source):
+        return [Path(source).absolute()]
     names = [text.strip("\"'") for _, text in read_lines(source, "HDF5 list") if not text.startswith("#")]
     if not names:
         raise CaffeError(f"{source} names no HDF5 files. Write one on each line.")
@@ -92,11 +95,13 @@ def _open_datasets(path: Path, process: int, tops: Sequence[str]) -> list[Any]:
     h5py = require("h5py", "hdf5")
     try:
         file = h5py.File(path, "r")
-    except OSError as error:
+        missing = [top for top in tops if top not in file]
+    except (OSError, RuntimeError) as error:
         raise _unreadable(path, error) from error
     names = list(tops)
     if len(tops) <= len(_FORK_DATASETS):
-        names = [top if top in file or fork in tops else fork for top, fork in zip(tops, _FORK_DATASETS, strict=False)]
+        pairs = zip(tops, _FORK_DATASETS, strict=False)
+        names = [fork if top in missing and fork not in tops else top for top, fork in pairs]
     datasets = [file.get(name) for name in names]
     for top, dataset in zip(tops, datasets, strict=True):
         if not isinstance(dataset, h5py.Dataset):
@@ -106,6 +111,6 @@ def _open_datasets(path: Path, process: int, tops: Sequence[str]) -> list[Any]:
     return datasets
 
 
-def _unreadable(path: Path, error: OSError) -> CaffeError:
+def _unreadable(path: Path, error: Exception) -> CaffeError:
     cause = os.strerror(error.errno) if error.errno else "it is damaged, or is not HDF5"
     return CaffeError(f"Cannot read the HDF5 file {path}: {cause}. Check the path and the file.")
