@@ -28,8 +28,6 @@ class Command(BaseCommand):
     output: str = flag("The start of the names of the new .prototxt and .caffemodel.")
 
     def run(self) -> None:
-        from dataclasses import replace
-
         from pycaffe_lite.cli.progress import showing_progress
         from pycaffe_lite.compress.model import Model
         from pycaffe_lite.compress.prune import fine_tune, prune
@@ -45,5 +43,4 @@ class Command(BaseCommand):
         print("\nWrote {} and {}".format(*pruned.save(self.output)))
         if not self.weights:
             print("'Before' is the net as its fillers make it, untrained.")
-            model = replace(model, weights=model.build(seed=self.seed).read_weights())
-        print(compare(model, pruned))
+        print(compare(pruning.original, pruned))

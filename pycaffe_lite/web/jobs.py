@@ -31,7 +31,7 @@ class Job:
     """`state` is the worker's latest event, and at the end has a result, an error, or `cancelled`."""
 
     def __init__(self, folder: Folder, task: Json, finish: Callable[[Json], None] = lambda state: None) -> None:
-        self.state: Json = {"stage": "Loading the model"}
+        self.state: Json = {"stage": "Starting"}
         self._is_cancelled = False
         self._scratch = tempfile.mkdtemp(prefix="pycaffe-lite-")  # A killed worker cannot tidy up after itself.
         self._process = subprocess.Popen(

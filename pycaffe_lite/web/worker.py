@@ -2,14 +2,16 @@
 
 import json
 import logging
+import os
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from pycaffe_lite.compress.model import Model
 from pycaffe_lite.compress.prune import fine_tune, prune
@@ -32,8 +34,16 @@ from pycaffe_lite.web.order import Order
 _SECONDS_BETWEEN_EVENTS = 0.2
 
 
+@cache
+def _events() -> TextIO:
+    """A private copy of stdout. Processes that this one starts must not hold the pipe open once it is killed."""
+    events = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    return events
+
+
 def tell(**event: Any) -> None:
-    print(json.dumps(event), flush=True)
+    print(json.dumps(event), file=_events(), flush=True)
 
 
 def describe(model: Model) -> dict[str, Any]:
@@ -52,7 +62,14 @@ def describe(model: Model) -> dict[str, Any]:
 def shrink(model: Model, order: Order, output: Path) -> dict[str, Any]:
     if order.steps and not _has_data(model, caffe_pb2.TRAIN):
         raise CaffeError("Retraining needs training data. Choose some, or set the steps to 0.")
-    smaller, notes = _quantised(model) if order.method == "int8" else _pruned(model, order, output / "model")
+    if order.method == "int8":
+        smaller, notes = _quantised(model), ["8-bit weights run in pycaffe-lite, and not in Caffe itself."]
+    else:
+        tell(stage="Choosing what to remove")
+        ratio, operations = (None, order.amount) if order.method in CRITERIA else (order.amount, None)
+        pruning = prune(model, order.method, ratio, operations=operations)
+        model, notes = pruning.original, pruning.notes
+        smaller = _retrained(pruning.model, order, output / "model") if order.steps else pruning.model
     smaller.save(output / "model")
     write_prototxt(output / "deploy.prototxt", make_deploy(smaller.net, source=model.source))
     tell(stage="Measuring size, time and accuracy")
@@ -61,21 +78,14 @@ def shrink(model: Model, order: Order, output: Path) -> dict[str, Any]:
     return {"order": asdict(order), "notes": notes, **asdict(report)}
 
 
-def _quantised(model: Model) -> tuple[Model, list[str]]:
+def _quantised(model: Model) -> Model:
     if not (model.weights and _has_data(model, caffe_pb2.TEST)):
         raise CaffeError("8-bit needs trained weights, and data from which to learn their range. Choose both.")
     tell(stage="Finding each layer's range of values")
-    return quantise(model), ["8-bit weights run in pycaffe-lite, and not in Caffe itself."]
+    return quantise(model)
 
 
-def _pruned(model: Model, order: Order, prefix: Path) -> tuple[Model, list[str]]:
-    tell(stage="Choosing what to remove")
-    if order.method in CRITERIA:
-        pruning = prune(model, order.method, operations=order.amount)
-    else:
-        pruning = prune(model, order.method, order.amount)
-    if not order.steps:
-        return pruning.model, pruning.notes
+def _retrained(model: Model, order: Order, prefix: Path) -> Model:
     solver = caffe_pb2.SolverParameter(
         type="Nesterov", momentum=0.9, weight_decay=1e-4, random_seed=0, snapshot_after_train=False
     )
@@ -83,7 +93,7 @@ def _pruned(model: Model, order: Order, prefix: Path) -> tuple[Model, list[str]]
     solver.max_iter, solver.warmup_iter, solver.average_loss = order.steps, order.steps // 20, 20
     with tempfile.TemporaryDirectory() as scratch:
         write_prototxt(path := Path(scratch, "solver.prototxt"), solver)
-        return fine_tune(pruning.model, path, prefix, _showing_progress), pruning.notes
+        return fine_tune(model, path, prefix, _showing_progress)
 
 
 def _has_data(model: Model, phase: int) -> bool:
@@ -108,7 +118,8 @@ def _showing_progress(solver: Solver) -> Iterator[None]:
 
 def main() -> None:
     task = json.load(sys.stdin)
-    logging.basicConfig()
+    logging.basicConfig(format="%(message)s")
+    tell(stage="Loading the model")
     if task["threads"]:
         set_threads(task["threads"])
     try:
@@ -116,6 +127,8 @@ def main() -> None:
         tell(result=shrink(model, order, Path(task["output"])) if task["output"] else describe(model))
     except (CaffeError, OSError) as error:
         tell(error=str(error))
+    except KeyboardInterrupt:  # Ctrl+C in the server's terminal.
+        tell(cancelled=True)
     except MemoryError:
         tell(error="Out of memory. Use a smaller batch or a smaller net.")
 

@@ -23,6 +23,7 @@ class Pruning:
     """What `prune` did. Printing it gives a table of the layers."""
 
     model: Model
+    original: Model  # With the weights that its fillers gave, if it had none.
     is_sparse: bool
     kept: dict[str, np.ndarray]  # By layer, a mask over its weights if `is_sparse`, and else over its output channels.
     left: dict[str, str]  # By layer, why it could not be pruned.
@@ -80,7 +81,7 @@ def prune(
     if not weights.values:
         raise CaffeError(f"{model.source} has no float convolution or inner product that learns, so nothing to prune.")
     masks = MASKERS[method](weights, 1 - share)
-    return Pruning(weights.masked(masks), True, masks, weights.left)
+    return Pruning(weights.masked(masks), model if model.weights else weights.model, True, masks, weights.left)
 
 
 def _prune_filters(model: Model, method: str, share: float, of_work: bool, multiple: int | None, seed: int) -> Pruning:
@@ -96,4 +97,4 @@ def _prune_filters(model: Model, method: str, share: float, of_work: bool, multi
     stays = (
         ranking.by_operations(share, multiple or FAST_MULTIPLE) if of_work else ranking.by_ratio(share, multiple or 1)
     )
-    return Pruning(surgery.cut(stays), False, surgery.kept(stays), surgery.left)
+    return Pruning(surgery.cut(stays), model, False, surgery.kept(stays), surgery.left)

@@ -85,10 +85,9 @@ class Flow:
 
 
 def _gain_of_normaliser(spec: caffe_pb2.LayerParameter, blobs: list[np.ndarray]) -> np.ndarray:
-    """A layer that has seen no data yet has a variance of 0, for which 1 stands in."""
     if spec.type == "BatchNorm":
         variance, eps = blobs[1] / (blobs[2].item() or 1), spec.batch_norm_param.eps
     else:
         variance, eps = blobs[-1], spec.bn_param.var_eps
     scale = blobs[0] if spec.type == "BN" and spec.bn_param.affine else 1
-    return np.abs(scale) / np.sqrt((variance if variance.any() else variance + 1) + eps)
+    return np.abs(scale) / np.sqrt(variance + eps)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pycaffe_lite.compress.model import Model
+from pycaffe_lite.compress.prune.statistics import forgetful
 from pycaffe_lite.formats.paths import StrPath
 from pycaffe_lite.formats.prototxt import write_prototxt
 from pycaffe_lite.proto import caffe_pb2
@@ -17,12 +18,11 @@ logger = logging.getLogger(__name__)
 Watcher = Callable[[Solver], AbstractContextManager[object]]
 
 STATISTICS_BATCHES = 50
-_FAINT = 1e-6  # The weight of old statistics, where that of one new batch is 1.
 
 
 def fine_tune(model: Model, solver_file: StrPath, prefix: StrPath, watch: Watcher = nullcontext) -> Model:
     """Train with the file's settings. The pair and PREFIX_solver.prototxt come first, so that `train` can resume."""
-    model = _forgetful(model)
+    model = forgetful(model)
     solver = model.solver(solver_file, prefix)
     net_path, weights_path = model.save(prefix)
     _write_solver(solver, net_path, weights_path)
@@ -31,18 +31,10 @@ def fine_tune(model: Model, solver_file: StrPath, prefix: StrPath, watch: Watche
     if not any(spec.type == "BatchNorm" for spec in model.net.layer):
         return model
     # BatchNorm averages over a thousand iterations by default, and after a short run most of those are out of date.
-    solver.net.copy_from(_forgetful(model).arrays())
+    solver.net.copy_from(forgetful(model).arrays())
     for _ in range(STATISTICS_BATCHES):
         solver.net.forward()
     return replace(model, weights={**model.weights, **solver.net.read_weights()})
-
-
-def _forgetful(model: Model) -> Model:
-    """The same function, but the next batch that a BatchNorm layer counts will outweigh all that it has stored."""
-    arrays = model.arrays()
-    names = {spec.name for spec in model.net.layer if spec.type == "BatchNorm"} & arrays.keys()
-    faded = {name: [blob * (_FAINT / (arrays[name][2].item() or 1)) for blob in arrays[name]] for name in names}
-    return replace(model, weights={**model.weights, **faded})
 
 
 def _write_solver(solver: Solver, net: Path, weights: Path) -> None:

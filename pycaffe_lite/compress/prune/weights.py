@@ -7,6 +7,7 @@ import numpy as np
 
 from pycaffe_lite.compress.model import Model
 from pycaffe_lite.compress.prune.curvature import hessian_times_gradient
+from pycaffe_lite.compress.prune.statistics import with_unit_variances
 from pycaffe_lite.compress.prune.synflow import Arrays, Flow
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.layers.convolution import Convolution, InnerProduct
@@ -24,7 +25,8 @@ class Weights:
 
     def __init__(self, model: Model, seed: int) -> None:
         net = model.build(seed=seed)
-        self.model, self.seed = replace(model, weights={**model.weights, **net.read_weights()}), seed
+        self.model = with_unit_variances(replace(model, weights={**model.weights, **net.read_weights()}))
+        self.seed = seed
         self.values: Arrays = {}
         self.owners: dict[str, str] = {}
         self.left: dict[str, str] = {}

@@ -124,6 +124,13 @@ def test_synflow_does_not_empty_a_weak_branch():
     assert [mask.sum() for mask in prune(model, "synflow", 0.75).kept.values()] == [31, 1]
 
 
+def test_an_untrained_net_with_many_batch_norms_can_be_scored():
+    text = inputs(x=(1, 2)) + dense("a", "x", 2) + "".join(layer(f"n{at}", "BatchNorm", "a", "a") for at in range(18))
+    original = prune(Model(parse_net(text)), "random_weights", 0.5).original
+    matrix, bias = original.weights["a"]
+    np.testing.assert_allclose(original.build().forward(x=np.ones((1, 2)))["a"][0], matrix.sum(1) + bias, rtol=1e-3)
+
+
 def test_frozen_layers_are_left_and_shared_ones_get_one_mask():
     text = inputs(x=(1, 6)) + dense("a", "x", 6, "param { lr_mult: 0 }")
     text += dense("b", "a", 6, 'param { name: "w" }') + dense("c", "b", 6, 'param { name: "w" }')
