@@ -171,6 +171,9 @@ class ListSource(ImageSource):
     ) -> "ListSource":
         """Wrap file names and arrays. An array's name is its position."""
         arrays = {at: image for at, image in enumerate(images) if isinstance(image, np.ndarray)}
+        floats = [array for array in list(arrays.values())[:8] if array.dtype.kind == "f"]
+        if floats and 0 < max(array.max(initial=0) for array in floats) <= 1:
+            log.warning("The images run from 0 to 1, as load_image's do, but are taken as BGR from 0 to 255.")
         names = [str(at if at in arrays else image) for at, image in enumerate(images)]
         return cls("the given images", ImageList("", names), channels, size, arrays)
 

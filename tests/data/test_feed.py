@@ -162,6 +162,13 @@ def hdf5(photos):
     return 'source: "tables/list"'
 
 
+def test_arrays_from_0_to_1_get_a_warning(caplog):
+    layer = caffe_pb2.LayerParameter(type="ImageData", top=["data"], image_data_param={"batch_size": 1})
+    for brightest, is_doubted in [(200.0, False), (0.8, True)]:
+        open_images(layer, caffe_pb2.TEST, 0, [np.full((4, 4), brightest)]).close()
+        assert ("from 0 to 1" in caplog.text) == is_doubted
+
+
 @pytest.mark.parametrize("tops", [("data", "label"), ("features", "coarse")])
 def test_hdf5_stays_in_step_with_images(hdf5, layer, tops):
     order = "batch_size: 30 shuffle: true rand_skip: 7"

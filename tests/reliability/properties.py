@@ -181,7 +181,7 @@ def layer(seed):
 
 
 def weights(seed):
-    """A weights file with changed, dropped or added bytes gives an error, or the result of the values that it holds."""
+    """A weights file with changed, dropped or added bytes gives an error, or exactly the values that it holds."""
     sample = RandomNet(seed % 4 + 4)
     rng, stored = random.Random(seed), sample.weights
     with tempfile.TemporaryDirectory() as folder:
@@ -198,9 +198,7 @@ def weights(seed):
             net.copy_from(path, strict=True)
         except caffe.CaffeError:
             return "refused"
-    loaded = net.read_weights()
-    changed = sum((got != want).sum() for name in stored for got, want in zip(loaded[name], stored[name], strict=True))
-    assert changed <= 30
+    assert all(array.tobytes() in content for arrays in net.read_weights().values() for array in arrays)
     net.forward(blob0=sample.values[0])
     return "loaded"
 

@@ -29,5 +29,5 @@ def test_a_sum_with_an_empty_axis_writes_only_its_result(shape, expected):
     assert np.array_equal(make(text, device=GuardedDevice(*WIDTHS[1], apart=True)).forward()["y"], expected)
 
 
-def test_damaged_weights_give_an_error_or_lose_only_the_damaged_values():
+def test_damaged_weights_give_an_error_or_what_the_file_holds():
     assert {properties.weights(seed) for seed in range(40)} == {"loaded", "refused"}
