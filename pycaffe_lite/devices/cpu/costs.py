@@ -16,6 +16,7 @@ _CACHE_WORDS = 64 * 1024  # Half of a small second-level cache.
 _WINOGRAD_SIDES = {3: (2, 4, 6), 5: (2, 4)}  # Squares above 8 x 8 lose too much precision.
 _CYCLES_PER_WEIGHT = 0.6  # To fetch one from far away, or to transform it.
 _CYCLES_PER_TRANSFORMED_VECTOR = {4: 2.5, 6: 3.5, 8: 5.0}
+_LEAST_GAIN = {4: 4000, 6: 8000, 8: 16000}  # Larger squares round more, which a trivial saving is not worth.
 
 
 @functools.lru_cache(maxsize=4096)
@@ -86,7 +87,8 @@ def winograd_side(
     vectors = -(-inputs // target.lanes) + -(-outputs // target.lanes)
     for side in _WINOGRAD_SIDES.get(taps, ()) if sides is None else sides:
         squares, span = batch * sweep.squares(side)[0].pixels, side + taps - 1
-        options[side] = cycles(squares, span**2) + squares * span**2 * vectors * _CYCLES_PER_TRANSFORMED_VECTOR[span]
+        transforms = squares * span**2 * vectors * _CYCLES_PER_TRANSFORMED_VECTOR[span]
+        options[side] = cycles(squares, span**2) + transforms + _LEAST_GAIN[span]
     return min(options, key=options.__getitem__)
 
 
