@@ -20,7 +20,11 @@ class Command(DeployFlags):
     output: str = flag("The .onnx file to write.")
     blobs: list[str] = flag("The blobs to give as outputs. Default: the net's own outputs.", [])
     dynamic_batch: bool = flag("Let the model take any batch size, if the net can.", True)
-    tolerance: float = flag("The largest error allowed, as a share of an output's largest value.", 1e-4, minimum=0)
+    tolerance: float | None = flag(
+        "The error allowed, as a share of an output's largest value. Default: 1e-4, or 0.25 in integers.",
+        None,
+        minimum=0,
+    )
 
     def run(self) -> None:
         from pycaffe_lite.export import export_onnx

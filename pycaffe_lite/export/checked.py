@@ -16,6 +16,7 @@ from pycaffe_lite.export.translation import Translation
 from pycaffe_lite.extras import require
 from pycaffe_lite.formats import atomic
 from pycaffe_lite.formats.paths import StrPath
+from pycaffe_lite.graph.integers import Integral
 from pycaffe_lite.limits import MAX_MESSAGE_BYTES
 from pycaffe_lite.net.deploy import Shapes, make_deploy
 from pycaffe_lite.net.net import Net, Weights, load_net
@@ -25,6 +26,8 @@ from pycaffe_lite.simd.threads import thread_count
 logger = logging.getLogger(__name__)
 
 TOLERANCE = 1e-4  # Of an output's largest value, or absolute if that is below 1.
+# ONNX scales sums in floats and rounds once, so some integers differ by a step, and later layers pass that on.
+INTEGER_TOLERANCE = 0.25
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ def export_onnx(
     shapes: Shapes | None = None,
     blobs: Sequence[str] = (),
     dynamic_batch: bool = True,
-    tolerance: float = TOLERANCE,
+    tolerance: float | None = None,
     source: str = "The net",
 ) -> Exported:
     """Export the deploy form of a net, up to `blobs` if given. Nothing is written unless the check passes."""
@@ -54,13 +57,15 @@ def export_onnx(
     fixed = trace_net(net, blobs or net.outputs)
     if sum(array.nbytes for array in fixed.constants.values()) > MAX_MESSAGE_BYTES:
         raise CaffeError(f"The weights of {source} are past the 2 GiB that one ONNX file holds. Export a part of it.")
+    has_integers = any(isinstance(tensor.op, Integral) for tensor in fixed.tensors)
+    limit = (INTEGER_TOLERANCE if has_integers else TOLERANCE) if tolerance is None else tolerance
     if fixed.has_state:
         logger.warning("The recurrent state starts from zero at each run. To carry it over, set expose_hidden.")
 
     def checked(graph: Graph, batches: Sequence[int | None]) -> Exported:
         built = Translation(graph).run()
         run = _session(runtime, built, source)
-        error = max(_error(net, fixed, batch, run, tolerance) for batch in batches)
+        error = max(_error(net, fixed, batch, run, limit) for batch in batches)
         return Exported(built, graph.batch is not None, error)
 
     result = None
@@ -94,6 +99,7 @@ def _session(runtime: Any, model: Any, source: str) -> Callable[[dict[str, np.nd
     options = runtime.SessionOptions()
     options.log_severity_level = 4  # Its errors come as exceptions.
     options.intra_op_num_threads = thread_count()
+    options.add_session_config_entry("session.x64quantprecision", "1")  # Or its int8 sums saturate without VNNI.
     session = None
 
     def run(inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
