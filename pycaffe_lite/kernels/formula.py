@@ -131,7 +131,7 @@ class Epilogue(Evaluator):
         with code.either(width >= vectors * lanes) as (whole, ragged):
             with whole:
                 for position, values in enumerate(tile):
-                    with each_row(rows, position, may_skip) as row:
+                    with self._row(rows, position, may_skip) as row:
                         for index in range(vectors):
                             apply(values[index::vectors], row, code.int(index * lanes))
             with ragged:  # A loop over spilled registers keeps this rare case small.
@@ -139,16 +139,15 @@ class Epilogue(Evaluator):
                 for index, value in enumerate(value for values in tile for value in values):
                     (spilled + index * lanes).store(value)
                 full = width & -lanes
-                with code.loop(len(tile)) as at, each_row(rows, at, may_skip) as row:
+                with code.loop(len(tile)) as at, self._row(rows, at, may_skip) as row:
                     starts = [spilled + (at * self.parts + part) * (vectors * lanes) for part in range(self.parts)]
                     with code.loop(full, lanes) as offset:
                         apply([(start + offset).load() for start in starts], row, offset)
                     with code.when(full < width):
                         apply([(start + full).load() for start in starts], row, full, width - full)
 
-
-@contextmanager
-def each_row(rows: Words, position: Int | int, may_skip: bool) -> Iterator[Int]:
-    row = rows.index(position)
-    with rows.code.when(row >= 0) if may_skip else nullcontext():
-        yield row
+    @contextmanager
+    def _row(self, rows: Words, position: Int | int, may_skip: bool) -> Iterator[Int]:
+        row = rows.index(position)
+        with self.code.when(row >= 0) if may_skip else nullcontext():
+            yield row

@@ -4,12 +4,14 @@ A ratio is multiplier / 2**31 / 2**shift. The product rounds its ties upward, an
 Each formula is here twice: in 64 bits for any case, and in 32 bits for small sums and "gentle" ratios.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import reduce
+from typing import Any, Literal, NamedTuple
 
 from pycaffe_lite.graph.integers import ADDITION_SHIFT, LARGEST_BIAS
-from pycaffe_lite.kernels.formula import each_row
 from pycaffe_lite.kernels.integers import load_channels, whole
-from pycaffe_lite.simd.integers import Lanes
+from pycaffe_lite.simd.integers import Lanes, add_pairs
 from pycaffe_lite.simd.nest import Floats, Indices, Nest, inline
 from pycaffe_lite.simd.vector import Code, Int, Words
 
@@ -18,7 +20,19 @@ SMALL_SUM = 2**30 - 2**GENTLEST_SHIFT  # With a bias and the half that rounds a 
 SMALL_ADDEND_BITS = 10
 _SATURATING_BITS = 20  # Anything this large is past every grid.
 # The rows of a table of channels. A ratio takes three: its multiplier, its shift, and half of what the shift drops.
-_OFFSET, _OFFSET_HIGH, _RATIO, _LEAKY_RATIO, TABLE_ROWS = 0, 1, 2, 5, 8
+# For the short cut, an offset and both roundings are one 64-bit term, of which even and odd channels have a row each.
+_OFFSET, _OFFSET_HIGH, _RATIO, _LEAKY_RATIO, _EVEN_TERMS, _ODD_TERMS, _HIGH_SHIFT, _LEAST, TABLE_ROWS = (
+    0,
+    1,
+    2,
+    5,
+    8,
+    9,
+    10,
+    11,
+    12,
+)
+PLANE_SPLIT = 15  # The bits in the lower half of a slope of a plane.
 
 
 @inline
@@ -52,40 +66,44 @@ def prepare_channels(
     table: Indices,
 ) -> None:
     """`grids` has the input's scale, the output's, and the input's stored zero. The last word says if all is gentle."""
-    is_gentle = True
+    is_gentle, row = True, outputs + 1
     for output in range(outputs):
         total = 0
         for at in range(products):
             total += whole(w[output * products + at], largest)
         offset = whole(bias[output], LARGEST_BIAS) - int(grids[2]) * total
-        table[_OFFSET * outputs + output], table[_OFFSET_HIGH * outputs + output] = offset, offset >> 32
-        ratio = 1.0 * grids[0] * scales[output] / grids[1]
+        own, ratio = table + output, 1.0 * grids[0] * scales[output] / grids[1]
+        own[_OFFSET * row], own[_OFFSET_HIGH * row], own[_LEAST * row] = offset, offset >> 32, -offset
         for side in range(1 + leaks):
             fields = fixed_point(ratio * slopes[output] if side else ratio)
-            is_gentle &= 1 <= fields[1] <= GENTLEST_SHIFT
+            is_gentle &= ratio > 0 and 1 <= fields[1] <= GENTLEST_SHIFT
             for field in range(3):
-                table[((_LEAKY_RATIO if side else _RATIO) + field) * outputs + output] = fields[field]
-    table[TABLE_ROWS * outputs] = is_gentle
+                own[((_LEAKY_RATIO if side else _RATIO) + field) * row] = fields[field]
+        multiplier, shift, half = fixed_point(ratio)
+        term, terms = offset * multiplier + 2**30 + (half << 31), own + ((_EVEN_TERMS + output % 2) * row - output % 2)
+        terms[0], terms[1], own[_HIGH_SHIFT * row] = term, term >> 32, shift - 1
+    table[TABLE_ROWS * row] = is_gentle
 
 
 class Fields(NamedTuple):
-    """The record of a `Requantising` pattern. Limits are counted from the zero point."""
+    """The record of a `Requantising` pattern."""
 
     out: Any
     out_pitch: int
-    low: int
+    zero: int  # As it is stored.
+    low: int  # As it is stored, and twice over, as a pair of int16.
     high: int
-    zero: int  # Added last.
     offset: int = 0  # Added first, if there is no table.
     table: Any = 0
     outputs: int = 0
-    # For an addition: the other operand, the limits of the sum, and the ratios of one operand and of the sum.
+    # For an addition: the limits of the tile's own operand, counted from its zero point, and the other operand.
+    own_low: int = 0
+    own_high: int = 0
     addend: Any = 0
     addend_pitch: int = 0
     addend_zero: int = 0
-    sum_low: int = 0
-    sum_high: int = 0
-    ratios: Any = 0
+    ratios: Any = 0  # Of the operand that is not halved, and of the sum.
+    plane: Any = 0  # The upper halves of its two slopes, their lower halves, those of its constant, and its shift.
 
 
 class Requantising(NamedTuple):
@@ -95,9 +113,11 @@ class Requantising(NamedTuple):
     parts: int = 1
     scales: bool = False  # Whether it has a table of channels.
     leaks: bool = False
+    short_cut: Literal["signed", "rectified", None] = None  # For tiles that start at even channels, and do not leak.
     is_small: bool = True  # Whether 32 bits hold every step.
     addend_packing: int = 0  # 0 for no addition.
     halved: int = 0  # The operand of the addition whose ratio is one half.
+    is_plane: bool = False  # Whether the addition is one linear function and one shift.
     divisor: int = 1  # Of which the sums are exact multiples, though they may have wrapped round.
 
     def epilogue(self, code: Code, record: Words) -> "Requantiser":
@@ -123,13 +143,16 @@ def _shift_gently(product: Lanes, ratio: Ratio) -> Lanes:
     return (product + ratio.half + (product >> 31)) >> ratio.shift
 
 
+def _high_product(value: Lanes, multiplier: Lanes, terms: Sequence[Lanes | int], dropped: int) -> Lanes:
+    """(value * multiplier + term) >> dropped. The even and the odd lanes each have their terms, of 64 bits."""
+    lanes, x, m = value.code.lanes, Lanes.of(value, 64), Lanes.of(multiplier, 64)
+    even, odd = ((x << 32) >> 32) * ((m << 32) >> 32) + terms[0], (x >> 32) * (m >> 32) + terms[1]
+    order = [lane + lanes * (lane % 2) for lane in range(lanes)]
+    return Lanes.of(even >> dropped).picked(order, Lanes.of(odd << (32 - dropped)))
+
+
 def _scale_gently(value: Lanes, ratio: Ratio) -> Lanes:
-    lanes = value.code.lanes
-    x, multiplier = Lanes.of(value, 64), Lanes.of(ratio.multiplier, 64)
-    even = (((x << 32) >> 32) * ((multiplier << 32) >> 32) + 2**30) >> 31
-    odd = ((x >> 32) * (multiplier >> 32) + 2**30) << 1
-    product = Lanes.of(even).picked([lane + lanes * (lane % 2) for lane in range(lanes)], Lanes.of(odd))
-    return _shift_gently(product, ratio)
+    return _shift_gently(_high_product(value, ratio.multiplier, (2**30, 2**30), 31), ratio)
 
 
 def _scale_addend_gently(value: Lanes, ratio: Ratio) -> Lanes:
@@ -139,16 +162,26 @@ def _scale_addend_gently(value: Lanes, ratio: Ratio) -> Lanes:
     return _shift_gently(value * (ratio.multiplier >> dropped) + lower, ratio)
 
 
+class Place(NamedTuple):
+    """Where one vector of results goes."""
+
+    row: Int  # Negative if it does not exist.
+    offset: Int
+    count: Int | None = None  # Of its real lanes.
+
+
 class Requantiser:
+    """Each constant is loaded once for a tile, before any store, which LLVM could not move it past."""
+
     def __init__(self, code: Code, pattern: Requantising, record: Words) -> None:
         self.code, self._pattern, self._record = code, pattern, record
-        self._out, self._table, self._addend, self._ratios = (
-            record.pointer(Fields._fields.index(name)) for name in ("out", "table", "addend", "ratios")
+        self._out, self._table, self._addend, self._ratios, self._plane = (
+            record.pointer(Fields._fields.index(name)) for name in ("out", "table", "addend", "ratios", "plane")
         )
         self._out_pitch, self._addend_pitch, self._outputs = (
             record.field(Fields._fields.index(name)) for name in ("out_pitch", "addend_pitch", "outputs")
         )
-        is_gentle = self._table.index(self._outputs * TABLE_ROWS) if pattern.scales else code.int(1)
+        is_gentle = self._table.index((self._outputs + 1) * TABLE_ROWS) if pattern.scales else code.int(1)
         self._is_gentle = is_gentle * int(pattern.is_small)
 
     def finish(
@@ -156,75 +189,106 @@ class Requantiser:
     ) -> None:
         """As `Epilogue.finish`."""
         code, lanes, pattern = self.code, self.code.lanes, self._pattern
-        vectors, bits = len(tile[0]) // pattern.parts, tile[0][0].width
-        words = lanes * bits // 32
+        vectors, words = len(tile[0]) // pattern.parts, lanes * tile[0][0].width // 32
+        corner = first_row, column, may_skip
         with code.either(width * self._is_gentle >= vectors * lanes) as (usual, rare):
             with usual:
-                for position, totals in enumerate(tile if pattern.is_small else []):
-                    with each_row(rows, position, may_skip) as row:
-                        for index in range(vectors):
-                            self._apply(totals[index::vectors], first_row + row, column, index * lanes, gently=True)
+                if pattern.is_small:
+                    starts = range(0, vectors * lanes, lanes)
+                    scalers = [self._scaler(column + start, 32) for start in starts]
+                    scaled = [[scale(row[at::vectors]) for row in tile] for at, scale in enumerate(scalers)]
+                    places = [Place(rows.index(row), code.int(start)) for row in range(len(tile)) for start in starts]
+                    self._store([value for row in zip(*scaled, strict=True) for value in row], places, *corner)
             with rare:  # A loop over spilled registers keeps it small.
-                spilled = code.stack(len(tile) * len(tile[0]) * bits // 32)
+                spilled = code.stack(len(tile) * len(tile[0]) * words // lanes)
                 for index, total in enumerate(total for totals in tile for total in totals):
                     total.store(spilled + index * words)
-                columns = code.loop(width.minimum(vectors * lanes), lanes)
-                with code.loop(len(tile)) as at, each_row(rows, at, may_skip) as row, columns as offset:
-                    first = spilled + (at * len(tile[0]) * lanes + offset) * (bits // 32)
-                    parts = [Lanes.load(first + p * vectors * words, bits, lanes) for p in range(pattern.parts)]
-                    arguments = (parts, first_row + row, column + offset, 0, (width - offset).minimum(lanes))
-                    with code.either(self._is_gentle > 0) as (gentle, steep):
-                        with gentle:
-                            if pattern.is_small:
-                                self._apply(*arguments, gently=True)
-                        with steep:
-                            self._apply(*arguments, gently=False)
+                with code.loop(len(tile)) as row, code.loop(width.minimum(vectors * lanes), lanes) as offset:
+                    first = spilled + (row * len(tile[0]) + offset // lanes) * words
+                    parts = [
+                        Lanes.load(first + p * vectors * words, tile[0][0].width, lanes) for p in range(pattern.parts)
+                    ]
+                    place = Place(rows.index(row), offset, (width - offset).minimum(lanes))
+                    with code.either(self._is_gentle > 0) as branches:
+                        for branch, bits in zip(branches, (32 if pattern.is_small else 64, 64), strict=True):
+                            with branch:
+                                self._store([self._scaler(column + offset, bits)(parts)], [place], *corner)
 
-    def _apply(
-        self, totals: list[Lanes], row: Int, column: Int, offset: int, count: Int | None = None, *, gently: bool
-    ) -> None:
-        pattern, bits = self._pattern, 32 if gently else 64
-        first, *others = (
-            self._scaled(total, column + self._outputs // pattern.parts * part + offset, bits)
-            for part, total in enumerate(totals)
-        )
-        value = first.maximum(others[0]) if others else first
-        value = value.clamped(self._constant("low", bits), self._constant("high", bits))
-        if packing := pattern.addend_packing:
-            addend = load_channels(
-                self._addend + row * self._addend_pitch + column // packing + offset // packing, packing
-            )
-            value = self._added(value, addend.resized(bits) - self._constant("addend_zero", bits), gently)
-        stored = (value + self._constant("zero", bits)).resized(32 // pattern.packing)
-        out = self._out + row * self._out_pitch + column // pattern.packing + offset // pattern.packing
-        stored.store(out, count and (count + (pattern.packing - 1)) // pattern.packing)
-
-    def _constant(self, name: str, bits: int) -> Lanes:
+    def _constant(self, name: str, bits: int = 32) -> Lanes:
         return Lanes.of((self._record + 2 * Fields._fields.index(name)).broadcast()).resized(bits)
 
-    def _scaled(self, total: Lanes, column: Int, bits: int) -> Lanes:
-        pattern = self._pattern
+    def _scaler(self, column: Int, bits: int) -> Callable[[Sequence[Lanes]], Lanes]:
+        """From the sums of each part at these columns to steps from the zero point, in lanes of `bits` bits."""
+        pattern, offset = self._pattern, self._constant("offset", bits)
+        if not pattern.scales:
+            return lambda parts: parts[0].resized(bits) + offset
+        starts = [self._table + self._outputs // pattern.parts * part + column for part in range(pattern.parts)]
+        rows = [[start + (self._outputs + 1) * row for row in range(TABLE_ROWS)] for start in starts]
+        tables = [[Lanes.load(at, 32, self.code.lanes) for at in own] for own in rows]
+        return lambda parts: reduce(Lanes.maximum, map(self._scaled, parts, tables, [bits] * len(parts)))
 
-        def field(row: int) -> Lanes:
-            return Lanes.load(self._table + self._outputs * row + column, 32, self.code.lanes)
-
+    def _scaled(self, total: Lanes, table: Sequence[Lanes], bits: int) -> Lanes:
+        pattern, ratio = self._pattern, Ratio(*table[_RATIO:_LEAKY_RATIO])
         if pattern.divisor > 1:
             twos = (pattern.divisor & -pattern.divisor).bit_length() - 1
             total = (total * pow(pattern.divisor >> twos, -1, 2**32)) >> twos
-        if not pattern.scales:
-            return total.resized(bits) + self._constant("offset", bits)
+        if pattern.short_cut and bits == 32:
+            terms = [Lanes.of(table[row], 64) for row in (_EVEN_TERMS, _ODD_TERMS)]
+            if pattern.short_cut == "rectified":  # How a negative value rounds does not matter.
+                return _high_product(total, ratio.multiplier, terms, 32) >> table[_HIGH_SHIFT]
+            away = (total < table[_LEAST]).choose(total * 0 - 1, 0)
+            return (_high_product(total, ratio.multiplier, terms, 31) + away) >> ratio.shift
         if total.width == 64:
-            total += (field(_OFFSET).resized(64) & (2**32 - 1)) + (field(_OFFSET_HIGH).resized(64) << 32)
+            total += (table[_OFFSET].resized(64) & (2**32 - 1)) + (table[_OFFSET_HIGH].resized(64) << 32)
         else:
-            total += field(_OFFSET)
-        fields = [field(_RATIO + row) for row in range(3)]
+            total += table[_OFFSET]
         if pattern.leaks:
-            fields = [(total < 0).choose(field(_LEAKY_RATIO + row), plain) for row, plain in enumerate(fields)]
-        return (_scale_gently if bits == 32 else _scale_any)(total.resized(bits), Ratio(*fields))
+            ratio = Ratio(*map((total < 0).choose, table[_LEAKY_RATIO:_EVEN_TERMS], ratio))
+        return (_scale_gently if bits == 32 else _scale_any)(total.resized(bits), ratio)
 
-    def _added(self, first: Lanes, second: Lanes, gently: bool) -> Lanes:
-        halved, other = (second, first) if self._pattern.halved else (first, second)
+    def _adder(self, bits: int) -> Callable[[Lanes, Lanes], Lanes]:
+        """From the tile's steps and the other operand's integers to the steps of their sum."""
+        low, high, zero = (self._constant(name, bits) for name in ("own_low", "own_high", "addend_zero"))
+
+        def on_plane(own: Lanes, other: Lanes) -> Lanes:
+            shorts = 2 * self.code.lanes
+            order = [lane + shorts * (lane % 2) for lane in range(shorts)]
+            both = Lanes.of(own.clamped(low, high), 16).picked(order, Lanes.of(other << 16, 16))
+            return (add_pairs(upper_term, both, upper) + (add_pairs(lower_term, both, lower) >> PLANE_SPLIT)) >> shift
+
+        def by_definition(own: Lanes, other: Lanes) -> Lanes:
+            halved, rest = [own.clamped(low, high), other.resized(bits) - zero][:: -1 if self._pattern.halved else 1]
+            scaled = _scale_addend_gently(rest, ratio) if bits == 32 else _scale_any(rest << ADDITION_SHIFT, ratio)
+            return (_scale_gently if bits == 32 else _scale_any)((halved << (ADDITION_SHIFT - 1)) + scaled, last)
+
+        if self._pattern.is_plane and bits == 32:
+            upper, lower, upper_term, lower_term, shift = (Lanes.of((self._plane + at).broadcast()) for at in range(5))
+            return on_plane
         ratio, last = (Ratio(*(Lanes.of((self._ratios + at + i).broadcast()) for i in range(3))) for at in (0, 3))
-        scaled = _scale_addend_gently(other, ratio) if gently else _scale_any(other << ADDITION_SHIFT, ratio)
-        total = (_scale_gently if gently else _scale_any)((halved << (ADDITION_SHIFT - 1)) + scaled, last)
-        return total.clamped(self._constant("sum_low", total.width), self._constant("sum_high", total.width))
+        return by_definition
+
+    def _store(self, values: list[Lanes], places: list[Place], first_row: Int, column: Int, may_skip: bool) -> None:
+        """Two vectors at a time, since narrowing them and clamping the result then takes as long as for one."""
+        lanes, bits, packing = self.code.lanes, values[0].width, self._pattern.packing
+        zero, (low, high) = self._constant("zero", bits), (Lanes.of(self._constant(n), 16) for n in ("low", "high"))
+        out = self._out + first_row * self._out_pitch + column // packing
+        if their_packing := self._pattern.addend_packing:
+            add, addend = self._adder(bits), self._addend + first_row * self._addend_pitch + column // their_packing
+
+        def steps(value: Lanes, place: Place) -> Lanes:
+            if not their_packing:
+                return value
+            row = (place.row < 0).choose(self.code.int(0), place.row) if may_skip else place.row
+            at = addend + row * self._addend_pitch + place.offset // their_packing
+            return add(value, load_channels(at, their_packing))
+
+        for start in range(0, len(values), 2):
+            pair = [steps(*both) + zero for both in zip(values[start : start + 2], places[start:], strict=False)]
+            shorts = pair[0].picked(range(2 * lanes), pair[-1]).clamped(-(2**15), 2**15 - 1).resized(16)
+            narrow = shorts.clamped(low, high).resized(32 // packing)
+            for half, (row, offset, count) in enumerate(places[start : start + 2]):
+                with self.code.when(row >= 0) if may_skip else nullcontext():
+                    own = narrow.picked(range(half * lanes, (half + 1) * lanes))
+                    own.store(
+                        out + row * self._out_pitch + offset // packing, count and (count + (packing - 1)) // packing
+                    )

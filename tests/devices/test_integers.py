@@ -48,13 +48,14 @@ def real(bench, shape, on):
     return ops.dequantise(ops.quantise(bench.random(*shape), on), on)
 
 
-def convolution(bench, shape, outputs, window, groups=1, bits=(8, 8, 8), leaks=False, reach=2.5, zero=-1):
-    source, result, largest = grid(bits[1], 2, zero), grid(bits[2], reach, 1), ops.largest_weight(bits[0])
+def convolution(bench, shape, outputs, window, groups=1, bits=(8, 8, 8), leaks=False, zero=-1):
+    source, result, largest = grid(bits[1], 2, zero), grid(bits[2], 2.5, 1), ops.largest_weight(bits[0])
     w = bench.rng.integers(-largest, largest + 1, (outputs, shape[1] // groups, *window.kernel))
     scales = bench.rng.uniform(1, 2, outputs) / largest / w[0].size ** 0.5
     bias = np.rint(bench.rng.uniform(-0.5, 0.5, outputs) / (scales * source.scale)).clip(-(2**30), 2**30)
     blobs = [w, bias, scales, *([bench.rng.uniform(-1, 1, outputs)] if leaks else [])]
-    op = ops.IntegerConvolve(*whole(result), source, window, groups, bits[0], leaks)
+    low = result.zero if outputs % 3 == 0 else result.lowest  # Some have a ReLU.
+    op = ops.IntegerConvolve(result, low, result.highest, source, window, groups, bits[0], leaks)
     inputs = [ops.quantise(bench.random(*shape), source), *map(bench.given, blobs)]
     return ops.dequantise(Tensor(op, inputs, (shape[0], outputs, *window.output_size(shape[2:]))), result)
 
@@ -114,7 +115,7 @@ def test_winograd_is_exact_at_the_extremes(monkeypatch, channels):
     assert sides == [4 if channels == 229 else 2]
 
 
-@pytest.mark.parametrize(("bits", "reach"), [(8, 2.5), (8, 0.7), (16, 3)])
+@pytest.mark.parametrize(("bits", "reach"), [(8, 2.5), (8, 0.7), (10, 0.7), (16, 3)])
 def test_addition_alone_and_after_a_convolution(bench, bits, reach):
     other = real(bench, (2, 21, 5, 5), grid(bits, reach, -7))
     y = convolution(bench, (2, 8, 5, 5), 21, square(1), bits=(8, 8, bits))
@@ -123,6 +124,17 @@ def test_addition_alone_and_after_a_convolution(bench, bits, reach):
         op = ops.IntegerAdd(result, result.zero, result.highest, sources)
         ran = check(bench, ops.dequantise(ops.add(op, *map(ops.quantise, (other, first), sources)), result))
         assert any(isinstance(op, ops.IntegerAdd) for op in ran) == (first is not y)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_addition_of_every_pair(seed):
+    """Equal scales give ties, which no single rounding gets right on both sides of zero."""
+    bench = Bench(CpuDevice(), seed)
+    reaches = bench.rng.uniform(0.3, 3, 3) if seed else (1, 1, 2)
+    *sources, result = (grid(8, reach, int(bench.rng.integers(-128, 128))) for reach in reaches)
+    pairs = zip(np.mgrid[-128:128, -128:128], sources, strict=True)
+    given = [ops.quantise(bench.given((q - on.zero) * on.scale), on) for q, on in pairs]
+    check(bench, ops.dequantise(ops.add(ops.IntegerAdd(*whole(result), tuple(sources)), *given), result))
 
 
 def test_picking_layers_stay_in_integers(bench):

@@ -144,7 +144,7 @@ def _finish(
     outputs, vectors = w.shape[0], []
     for view in step.inputs[2 : 4 + op.leaks]:
         vectors.append((yield from _dense(view, target)))
-    table = View.dense((requantise.TABLE_ROWS * outputs + 1,))
+    table = View.dense((requantise.TABLE_ROWS * (outputs + 1) + 1,))
     yield invoke(
         requantise.prepare_channels,
         1,
@@ -159,9 +159,11 @@ def _finish(
         outputs=outputs,
         table=Out(table),
     )
-    grid = (op.addition or op).grid
-    finish = Finish.storing(op, Narrow.inside(step.output, grid, packing_for(grid, target)))
+    last = op.addition or op
+    finish = Finish.storing(last, Narrow.inside(step.output, last.grid, packing_for(last.grid, target)))
     finish = finish.scaling(table, outputs, parts=op.parts, leaks=op.leaks, is_small=not is_wide, divisor=divisor)
+    if not op.leaks and (op.parts == 1 or outputs % 4 == 0):
+        finish = finish.scaling(table, outputs, short_cut="rectified" if op.low >= op.grid.zero else "signed")
     if op.addition is None:
         return finish
-    return finish.adding(op.addition, (yield from operand(step.inputs[-1], op.addition.sources[1], target)))
+    return finish.adding(op.addition, op, (yield from operand(step.inputs[-1], op.addition.sources[1], target)))

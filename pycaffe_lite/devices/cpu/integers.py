@@ -42,7 +42,7 @@ def lower(op: ops.Integral, step: Apply, target: Target) -> Iterator[Call]:
             x = yield from operand(first, sources[0], target)
             addend = yield from operand(step.inputs[1], sources[1], target)
             unclamped = ops.Integral(x.grid, x.grid.lowest, x.grid.highest)
-            finish = Finish.storing(unclamped, out, -x.grid.zero).adding(op, addend)
+            finish = Finish.storing(op, out, -x.grid.zero).adding(op, unclamped, addend)
             yield _pass(kernels.IntegerSum.reading(x.packing), x, finish.sink, target)
         case ops.IntegerConcat(ranges=ranges):
             start = 0
@@ -114,5 +114,5 @@ def _average(op: ops.IntegerAverage, x: Narrow, out: Narrow, target: Target) -> 
 
 
 def _uniform_table(offset: int, ratio: tuple[int, int, int], channels: int) -> np.ndarray:
-    rows = np.repeat([offset, offset >> 32, *ratio, *ratio], channels)
+    rows = np.resize(np.repeat([offset, offset >> 32, *ratio], channels + 1), requantise.TABLE_ROWS * (channels + 1))
     return np.concatenate([rows, np.full(SLACK, is_gentle(ratio))]).astype(np.int32)

@@ -1,5 +1,7 @@
 """How the CPU stores integers: channels last and packed into words, at the start of a buffer sized for floats."""
 
+import functools
+import math
 from collections.abc import Generator
 from typing import Any, NamedTuple
 
@@ -16,6 +18,8 @@ from pycaffe_lite.kernels.requantise import Fields, Requantising
 from pycaffe_lite.simd.integers import has_vnni
 from pycaffe_lite.simd.memory import SLACK
 from pycaffe_lite.simd.target import Target
+
+Ratio = tuple[int, int, int]  # As `fixed_point` gives it.
 
 
 def packing_for(grid: Grid, target: Target) -> int:
@@ -66,16 +70,16 @@ class Finish(NamedTuple):
     def storing(op: Integral, out: Narrow, offset: int = 0, first_channel: int = 0) -> "Finish":
         """Clamp and store. The tile's values plus `offset` are counted from the zero point."""
         words = out.words.narrow(1, first_channel // out.packing, 1)
-        limits = op.low - op.grid.zero, op.high - op.grid.zero
+        low, high = (((end + STORED_OFFSET[out.packing]) & 0xFFFF) * 0x10001 for end in (op.low, op.high))
         return Finish(
-            Requantising(out.packing), Fields(Out(words), out.words.shape[1], *limits, out.stored_zero, offset)
+            Requantising(out.packing), Fields(Out(words), out.words.shape[1], out.stored_zero, low, high, offset)
         )
 
     def scaling(self, table: Any, outputs: int, **pattern: Any) -> "Finish":
         return Finish(self.pattern._replace(scales=True, **pattern), self.fields._replace(table=table, outputs=outputs))
 
-    def adding(self, op: IntegerAdd, addend: Narrow) -> "Finish":
-        """`out` must be the place of the sum."""
+    def adding(self, op: IntegerAdd, own: Integral, addend: Narrow) -> "Finish":
+        """`own` is what the tile gives. The sum is what `storing` must have been told of."""
         smaller, larger = sorted(grid.scale for grid in op.sources)
         ratios = [fixed_point(smaller / (2 * larger)), fixed_point(2 * larger / (2**ADDITION_SHIFT * op.grid.scale))]
         is_small = max(grid.bits for grid in op.sources) <= requantise.SMALL_ADDEND_BITS
@@ -83,23 +87,53 @@ class Finish(NamedTuple):
             ratios[0] = (2**31 - 1, 1, 1)
         is_small &= self.pattern.is_small and all(map(is_gentle, ratios))
         halved = int(op.sources[1].scale > op.sources[0].scale)
+        plane = _plane(op, *ratios) if is_small and max(grid.bits for grid in op.sources) <= 8 else None
         fields = self.fields._replace(
+            plane=0 if plane is None else plane,
             addend=addend.words,
             addend_pitch=addend.words.shape[1],
             addend_zero=addend.grid.zero,
-            sum_low=op.low - op.grid.zero,
-            sum_high=op.high - op.grid.zero,
+            own_low=own.low - own.grid.zero,
+            own_high=own.high - own.grid.zero,
             ratios=np.array(ratios, np.int32),
         )
-        return Finish(self.pattern._replace(addend_packing=addend.packing, halved=halved, is_small=is_small), fields)
+        return Finish(
+            self.pattern._replace(
+                addend_packing=addend.packing, halved=halved, is_small=is_small, is_plane=plane is not None
+            ),
+            fields,
+        )
 
     @property
     def sink(self) -> Sink:
         return Sink(self.pattern, list(self.fields))
 
 
+@functools.lru_cache(maxsize=256)
+def _plane(op: IntegerAdd, other: Ratio, last: Ratio) -> np.ndarray | None:
+    """An addition rounds four times. Usually one rounding gives the same for every pair of operands: try them all."""
+
+    def scaled(value: np.ndarray, ratio: Ratio) -> np.ndarray:
+        product = (value * ratio[0] + 2**30) >> 31
+        return np.asarray((product + ratio[2] - (product < 0)) >> ratio[1])
+
+    first, second = np.ix_(*(np.arange(g.lowest - g.zero, g.highest - g.zero + 1, dtype=np.int64) for g in op.sources))
+    larger, smaller = (second, first) if op.sources[1].scale > op.sources[0].scale else (first, second)
+    low, high = op.low - op.grid.zero, op.high - op.grid.zero
+    wanted = scaled((larger << (ADDITION_SHIFT - 1)) + scaled(smaller << ADDITION_SHIFT, other), last).clip(low, high)
+    ratios, split = [grid.scale / op.grid.scale for grid in op.sources], requantise.PLANE_SPLIT
+    shift = 2 * split - 1 - math.frexp(max(ratios))[1]
+    slopes = [round(ratio * 2**shift) for ratio in ratios]
+    lacking = (wanted << shift) - first * slopes[0] - (second + op.sources[1].zero) * slopes[1]
+    least, most = lacking[wanted > low], lacking[wanted < high] + (1 << shift)
+    if not (least.size and most.size and least.max() < most.min() and shift >= split):
+        return None
+    (upper, lower), terms = np.divmod(slopes, 1 << split), divmod(int(least.max()), 1 << split)
+    return np.array([upper[0] | upper[1] << 16, lower[0] | lower[1] << 16, *terms, shift - split], np.int32)
+
+
 fixed_point = requantise.fixed_point.py_func
 
 
-def is_gentle(ratio: tuple[int, int, int]) -> bool:
+def is_gentle(ratio: Ratio) -> bool:
     return 1 <= ratio[1] <= requantise.GENTLEST_SHIFT
