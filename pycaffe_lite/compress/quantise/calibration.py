@@ -29,6 +29,14 @@ def grid_for(low: float, high: float, bits: int) -> Grid:
     return Grid(bits, float(np.float32((high - low) / (ends.highest - ends.lowest))), int(zero))
 
 
+def _is_blank(batches: Sequence[np.ndarray]) -> bool:
+    """Less a mean image, blank pictures are no longer flat, but they are still all alike."""
+    first = batches[0]
+    are_alike = sum(map(len, batches)) > 1 and all((batch == first[0]).all() for batch in batches)
+    are_pictures = first.ndim == 4 and first[0, 0].size > 1
+    return are_alike or (are_pictures and all((batch == batch[:, :, :1, :1]).all() for batch in batches))
+
+
 class Calibration:
     def __init__(self, model: Model, structure: Structure, batches: Sequence[Batch]) -> None:
         ends = [value for unit in structure.units for value in (*unit.head.bottoms, unit.output)]
@@ -40,6 +48,8 @@ class Calibration:
         self.means: dict[Value, np.ndarray] = {}  # Over the records.
         rng = np.random.default_rng(0)
         probe = Probe(model, structure.nodes, values, batches[0])
+        if all(_is_blank([batch[name] for batch in batches]) for name in probe.input_names):
+            raise CaffeError(f"{model.source}: the data to calibrate on is blank, or one record repeated. Check it.")
         self.weights = probe.net.read_weights()  # In their true shapes, which old files do not keep.
         for arrays in probe.run(batches):
             for value, array in zip(values, arrays, strict=True):

@@ -120,6 +120,7 @@ class Probe:
         }
         if missing := [name for name in self._inputs.values() if name not in example]:
             raise CaffeError(f"The data has no '{missing[0]}', which {model.source} needs. Give a .npz file with it.")
+        self.input_names = list(self._inputs.values())
         message, shapes = caffe_pb2.NetParameter(), [{"dim": example[name].shape} for name in self._inputs.values()]
         message.layer.add(name="(inputs)", type="Input", top=self._inputs, input_param={"shape": shapes})
         for node in (node for node in chosen if node.bottoms):

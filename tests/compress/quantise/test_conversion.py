@@ -1,5 +1,6 @@
 """A net with every kind of layer that can become an integer one."""
 
+from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
@@ -131,11 +132,21 @@ def test_onnx_has_quantise_nodes_and_agrees(model, images, bits):
         ({}, "absent.npy", "Cannot read absent.npy"),
         ({}, {"pixels": np.ones((4, 3, 12, 12))}, r"the inputs of The net are \['data'\]"),
         ({}, np.full((4, 3, 12, 12), np.nan), "'data' is not finite"),
+        ({}, np.ones((0, 3, 12, 12)), "must be arrays of numbers"),
+        ({}, np.ones((4, 3, 12, 12)) * np.arange(4).reshape(4, 1, 1, 1), "is blank"),
+        ({}, np.ones((4, 3, 12, 12)) * np.arange(12), "is blank"),
     ],
 )
 def test_mistakes(model, images, layers, data, message):
     with pytest.raises(CaffeError, match=message):
         quantise(model, Widths(Bits(), layers), images if isinstance(data, str) and data == "images" else data)
+
+
+def test_an_all_zero_filter_gets_a_finite_scale(model, images):
+    weights = {name: [array.copy() for array in arrays] for name, arrays in model.weights.items()}
+    weights["side"][0][0] = weights["grouped"][0][...] = 0
+    dead = replace(model, weights=weights)
+    assert distance(scores(quantise(dead, data=images), images), scores(dead, images)) < 0.03
 
 
 def test_an_integer_model_is_not_quantised_again(integer, images):
