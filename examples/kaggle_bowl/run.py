@@ -17,7 +17,7 @@ HERE = Path(__file__).resolve().parent
 # Each net's solvers, in order. A later one starts from the weights of the one before.
 RECIPES = {"aligned": ["aligned_small", "aligned"], "maxout": ["maxout"]}
 HELD_OUT = 0.06
-QUICK_SHARE, QUICK_PASSES = 0.05, 4
+QUICK_SHARE, QUICK_PASSES = 0.1, 4
 
 
 def command(*words: object) -> None:

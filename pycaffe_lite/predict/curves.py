@@ -85,7 +85,7 @@ def draw_curves(panels: Mapping[str, Sequence[Curve]], path: StrPath) -> None:
 
 def _draw_panel(axes: Any, curves: Sequence[Curve], runs: list[str]) -> None:
     has_tests = any(curve.net != _TRAIN for curve in curves)
-    nets = sorted({curve.net for curve in curves}, key=lambda net: (net != _TRAIN, net))
+    nets = [_TRAIN, *sorted({curve.net for curve in curves} - {_TRAIN})]
     lines, labels = [], []
     for curve in curves:
         colour = f"C{runs.index(curve.run) if len(runs) > 1 else nets.index(curve.net)}"
