@@ -11,8 +11,9 @@ import numpy as np
 
 from pycaffe_lite.kernels.tiles import Accumulators, Arithmetic, Dense, Depthwise, Maximum, Tap, TileShape
 from pycaffe_lite.simd.integers import Lanes, add_pairs, add_quads, truncated
+from pycaffe_lite.simd.intrinsics import call
 from pycaffe_lite.simd.nest import Floats, Indices, Nest, inline
-from pycaffe_lite.simd.vector import Code, Int, Value, Words
+from pycaffe_lite.simd.vector import Code, Int, Value, Vector, Words, microkernel
 
 SHORTS, BYTES = 2, 4  # Channels in a word.
 STORED_OFFSET = {SHORTS: 0, BYTES: 128}
@@ -95,14 +96,52 @@ class FromFloats(Arithmetic):
     accumulators = PairTotals
 
     def add(self, tap: Tap) -> None:
-        def rounded(_: Any, row: int, at: int) -> Any:
-            steps = (tap.inputs[row] + at).load() / tap.w.broadcast()
-            steps = (steps > -(2.0**17)).choose(steps, -(2.0**17)).minimum(2.0**17)
-            # Adding a whole half would round the float just below a half up.
-            half = self.code.constant(np.nextafter(np.float32(0.5), np.float32(0)))
-            return truncated(steps + half.call("copysign", steps))
+        self.totals.update(lambda _, row, at: _steps((tap.inputs[row] + at).load(), tap.w.broadcast()))
 
-        self.totals.update(rounded)
+
+def _steps(x: Vector, scale: Vector) -> Any:
+    steps = x / scale
+    steps = (steps > -(2.0**17)).choose(steps, -(2.0**17)).minimum(2.0**17)
+    # Adding a whole half would round the float just below a half up.
+    half = x.code.constant(np.nextafter(np.float32(0.5), np.float32(0)))
+    return truncated(steps + half.call("copysign", steps))
+
+
+@microkernel
+def quantise_line(
+    code: Code, channels: int, packing: int, *, x: Words, plane: Int, width: Int, out: Words, grid: Words
+) -> None:
+    """From a line of an image's few planes to its pixels. `grid` has the scale, then the stored zero and limits."""
+    lanes, bits = code.lanes, 32 // packing
+    scale, zero, low, high = ((grid + at).broadcast() for at in range(4))
+    with code.loop(width, lanes) as start:
+        first = start.minimum(width - lanes)  # The last vector overlaps the one before.
+        values = [_steps((x + plane * channel + first).load(), scale) + zero for channel in range(channels)]
+        fields = [(value.clamped(Lanes.of(low), Lanes.of(high)) & (2**bits - 1)) for value in values]
+        shifted = [field << (channel % packing * bits) for channel, field in enumerate(fields)]
+        words = [sum(shifted[at + 1 : at + packing], shifted[at]) for at in range(0, channels, packing)]
+        order = [lane + lanes * word for lane in range(lanes) for word in range(len(words))]
+        words[0].picked(order, words[-1]).store(out + first * len(words))
+
+
+@Nest
+def quantise_lines(
+    task: int,
+    scratch: Floats,
+    kernel: int,
+    lines: int,
+    tasks: int,
+    x: Floats,
+    channels: int,
+    height: int,
+    width: int,
+    out: Floats,
+    out_pitch: int,
+    grid: Indices,
+) -> None:
+    for line in range(task * lines // tasks, (task + 1) * lines // tasks):
+        start = x + (line // height * channels * height + line % height) * width
+        call(kernel, (start, height * width, width, out + line * width * out_pitch, grid))
 
 
 class ShortWords(Words):

@@ -76,7 +76,7 @@ def prepare_channels(
         own[_OFFSET * row], own[_OFFSET_HIGH * row], own[_LEAST * row] = offset, offset >> 32, -offset
         for side in range(1 + leaks):
             fields = fixed_point(ratio * slopes[output] if side else ratio)
-            is_gentle &= ratio > 0 and 1 <= fields[1] <= GENTLEST_SHIFT
+            is_gentle &= ratio >= 0 and 1 <= fields[1] <= GENTLEST_SHIFT
             for field in range(3):
                 own[((_LEAKY_RATIO if side else _RATIO) + field) * row] = fields[field]
         multiplier, shift, half = fixed_point(ratio)

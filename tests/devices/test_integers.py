@@ -77,6 +77,7 @@ def check(bench, y, on=None):
     ("shape", "outputs", "window", "groups"),
     [
         ((2, 3, 17, 19), 33, square(7, 2, 3), 1),
+        ((2, 1, 5, 33), 8, square(3, 1, 1), 1),
         ((3, 37, 9, 7), 50, square(3, 2, 1), 1),
         ((2, 24, 11, 9), 24, square(3, 1, 2, 2), 3),
         ((3, 37, 10, 11), 37, square(3, 2, 1), 37),
@@ -157,6 +158,14 @@ def test_average(bench, window, size):
     check(
         bench, ops.dequantise(Tensor(ops.IntegerAverage(*whole(result), source, window), [q], (3, 19, *size)), result)
     )
+
+
+def test_stored_integers_survive_a_trip_through_another_device(bench):
+    """The GPU keeps the words as if they were floats, and hands them back in C order."""
+    y = convolution(bench, (2, 8, 5, 5), 21, square(1))
+    (q,) = operands(resolve(y))
+    words, want = bench.run([q, y])
+    np.testing.assert_array_equal(bench.run([ops.dequantise(bench.given(words), grid_of(y))])[0], want)
 
 
 def test_floats_round_their_halves_away_from_zero():

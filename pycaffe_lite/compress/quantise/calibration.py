@@ -25,7 +25,7 @@ def grid_for(low: float, high: float, bits: int) -> Grid:
     low = min(low, 0.0)
     high = max(high, 0.0, low + _NARROWEST_RANGE)
     ends = Grid(bits, 1, 0)
-    zero = round_away(np.float64(high * ends.lowest - low * ends.highest) / (high - low))
+    zero = round_away(np.array(high * ends.lowest - low * ends.highest) / (high - low))
     return Grid(bits, float(np.float32((high - low) / (ends.highest - ends.lowest))), int(zero))
 
 

@@ -56,10 +56,10 @@ class Conversion:
             layers.update({_key(node.layer.spec): [] for node in unit.nodes})
             layers[_key(unit.head.layer.spec)] = [self._integer_layer(unit, choice)]
             if unit.has_weights:
-                grids = (self.grid(value, choice) for value in (unit.head.bottoms[0], unit.output))
+                source, result = (self.grid(value, choice) for value in (unit.head.bottoms[0], unit.output))
                 mean = None if trained else self.calibration.means[unit.head.bottoms[0]]
                 weights[unit.name] = integer_blobs(
-                    folded[unit], choice.units[unit], *grids, has_channel_scales(unit), mean
+                    folded[unit], choice.units[unit], source, result, has_channel_scales(unit), mean
                 )
         return replace(self.model, net=self._replacing(layers), weights=weights)
 

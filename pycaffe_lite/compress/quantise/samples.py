@@ -134,7 +134,7 @@ class Probe:
 
     def run(self, batches: Sequence[Batch]) -> Iterator[list[np.ndarray]]:
         for batch in batches:
-            outputs = self.net.forward(**{own: batch[name] for own, name in self._inputs.items()})
+            outputs = self.net.forward(None, None, None, **{own: batch[name] for own, name in self._inputs.items()})
             yield [outputs[name] for name in self._outputs]
 
 

@@ -85,7 +85,7 @@ class Found:
 class Setting(NamedTuple):
     name: str
     options: Sequence[int]
-    count: int  # Of the numbers that have this width.
+    size: int  # How many numbers have this width.
 
 
 class Space:
@@ -110,8 +110,8 @@ class Space:
         stored |= {value for unit in structure.units for value in unit.head.bottoms} - structure.rounded
         for group in limits.groups:
             size = sum(conversion.calibration.means[value].size for value in stored if structure.groups[value] is group)
-            limit = min(limits.units[unit].activations for unit in group.readers or group.writers)
-            self.activations[group] = Setting(f"activations {group.name}", up_to(limit, widths), size)
+            most = min(limits.units[unit].activations for unit in group.readers or group.writers)
+            self.activations[group] = Setting(f"activations {group.name}", up_to(most, widths), size)
         self.settings = [*self.weights.values(), *self.biases.values(), *self.activations.values()]
 
     def choice(self, position: Callable[[Setting], int]) -> Choice:
@@ -122,9 +122,9 @@ class Space:
         return Choice(units, {group: bits(setting) for group, setting in self.activations.items()})
 
     def bits(self, choice: Choice) -> int:
-        parameters = (own.count * choice.units[unit].weights for unit, own in self.weights.items())
-        biases = (own.count * choice.units[unit].bias for unit, own in self.biases.items())
-        return sum([*parameters, *biases, *(own.count * choice.groups[g] for g, own in self.activations.items())])
+        parameters = (own.size * choice.units[unit].weights for unit, own in self.weights.items())
+        biases = (own.size * choice.units[unit].bias for unit, own in self.biases.items())
+        return sum([*parameters, *biases, *(own.size * choice.groups[g] for g, own in self.activations.items())])
 
     def uniform_bits(self, width: int) -> int:
         return self.bits(Choice.of(self._structure, Widths(Bits(width, width))))
@@ -134,9 +134,9 @@ class Space:
         yield {setting.name: len(setting.options) - 1 for setting in self.settings}
 
         def allocations(settings: list[Setting]) -> Iterator[dict[str, int]]:
-            typical = np.average([math.log(s.count, 4) for s in settings], weights=[s.count for s in settings])
+            typical = np.average([math.log(s.size, 4) for s in settings], weights=[s.size for s in settings])
             for centre in sorted({bits for s in settings for bits in s.options})[:_CENTRES][::-1]:
-                ideal = [centre + typical - math.log(s.count, 4) for s in settings]
+                ideal = [centre + typical - math.log(s.size, 4) for s in settings]
                 yield {
                     s.name: int(np.abs(np.subtract(s.options, b)).argmin())
                     for s, b in zip(settings, ideal, strict=True)
@@ -167,7 +167,8 @@ def find_widths(conversion: Conversion, search: Search, samples: Samples, prefix
     def objective(trial: Any) -> float:
         choice = space.choice(lambda setting: trial.suggest_int(setting.name, 0, len(setting.options) - 1))
         bits, accuracy = space.bits(choice), _accuracy(conversion.integer_model(choice), samples.batches)
-        trial.set_user_attr("figures", [bits, accuracy])
+        trial.set_user_attr("bits", bits)
+        trial.set_user_attr("accuracy", accuracy)
         logger.info(
             "Trial %d of %d: %s bits, accuracy %.2f%%", len(finished()) + 1, search.trials, f"{bits:,}", 100 * accuracy
         )
@@ -177,7 +178,7 @@ def find_widths(conversion: Conversion, search: Search, samples: Samples, prefix
         study.enqueue_trial(parameters, skip_if_exists=True)
     study.optimize(objective, n_trials=max(search.trials - len(finished()), 0))
     best = study.best_trial
-    first, *trials = (Trial(*trial.user_attrs["figures"], trial.value) for trial in (best, *finished()))
+    first, *trials = (Trial(score=trial.value, **trial.user_attrs) for trial in (best, *finished()))
     found = Found(space.choice(lambda setting: best.params[setting.name]), first, trials, space.uniform_bits(8))
     found.draw(picture)
     return found

@@ -8,7 +8,7 @@ import numpy as np
 
 from pycaffe_lite.devices.cpu import costs, windows, winograd
 from pycaffe_lite.devices.cpu.calls import Out, invoke
-from pycaffe_lite.devices.cpu.integers import copy
+from pycaffe_lite.devices.cpu.integers import repack
 from pycaffe_lite.devices.cpu.maps import lower_map
 from pycaffe_lite.devices.cpu.narrow import Finish, Narrow, operand, packing_for
 from pycaffe_lite.devices.cpu.operands import as_runs
@@ -59,7 +59,7 @@ def convolve(op: IntegerConvolve, step: Apply, target: Target) -> Iterator[Call]
     else:
         if x.packing == BYTES and (is_wide or op.weight_bits > 8):
             shorts = Narrow.inside(View.dense(step.inputs[0].shape, channels_last(len(w.shape))), x.grid, SHORTS)
-            yield copy(x, shorts, target)
+            yield repack(x, shorts, target)
             x = shorts
         finish = yield from _finish(op, step, w, x.stored_zero, is_wide, target)
         pixels, runs, depth = yield from as_runs(x.words, sweep, op.groups, target, x.padding())

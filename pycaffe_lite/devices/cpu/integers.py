@@ -6,6 +6,7 @@ from math import gcd, prod
 import numpy as np
 
 from pycaffe_lite.devices.cpu import costs
+from pycaffe_lite.devices.cpu.calls import Out, invoke, task_count
 from pycaffe_lite.devices.cpu.maps import lower_map
 from pycaffe_lite.devices.cpu.narrow import Finish, Narrow, fixed_point, is_gentle, operand, packing_for
 from pycaffe_lite.devices.cpu.operands import Pixels, Sink
@@ -23,11 +24,14 @@ from pycaffe_lite.simd.memory import SLACK, round_up
 from pycaffe_lite.simd.target import Target
 
 _LONGEST_ROW = 256
+_FEW_PLANES = 4
 
 
 def lower(op: ops.Integral, step: Apply, target: Target) -> Iterator[Call]:
     out, first = Narrow.inside(step.output, op.grid, packing_for(op.grid, target)), step.inputs[0]
     match op:
+        case ops.Quantise() if _is_planar(first, target):
+            yield _quantise_planes(op, first, out, target)
         case ops.Quantise():
             yield from _quantise(op, first, out, target)
         case ops.IntegerMaxPool(window=window):
@@ -48,13 +52,15 @@ def lower(op: ops.Integral, step: Apply, target: Target) -> Iterator[Call]:
             start = 0
             for view, channels in zip(step.inputs, ranges, strict=True):
                 x = yield from operand(view, op.grid, target)
-                yield copy(x, out, target, channels, start)
+                words = -(-len(channels) // x.packing)
+                part = x.words.narrow(1, channels.start // x.packing, words)
+                yield from lower_map(Map.copy(part, out.words.narrow(1, start // x.packing, words)), target)
                 start += len(channels)
 
 
-def copy(x: Narrow, out: Narrow, target: Target, channels: range | None = None, to: int = 0) -> Call:
-    sink = Finish.storing(ops.Integral(x.grid, x.grid.lowest, x.grid.highest), out, -x.grid.zero, to).sink
-    return _pass(kernels.IntegerSum.reading(x.packing), x, sink, target, channels=channels)
+def repack(x: Narrow, out: Narrow, target: Target) -> Call:
+    sink = Finish.storing(ops.Integral(x.grid, x.grid.lowest, x.grid.highest), out, -x.grid.zero).sink
+    return _pass(kernels.IntegerSum.reading(x.packing), x, sink, target)
 
 
 def dequantise(op: ops.Dequantise, view: View, sink: Sink, target: Target) -> Iterator[Call]:
@@ -73,13 +79,10 @@ def _pass(
     sink: Sink,
     target: Target,
     walk: Walk | None = None,
-    channels: range | None = None,
     weights: Weights | None = None,
 ) -> Call:
-    channels = channels or range(x.channels)
-    shape = costs.channelwise_tile(target, len(channels))
-    strips = channel_strips(len(channels), shape, target)
-    strips[:, 0] = (strips[:, 0] + channels.start) // arithmetic.packing
+    shape = costs.channelwise_tile(target, x.channels)
+    strips = channel_strips(x.channels, shape, target, packing=x.packing)
     walk = walk or _each_pixel(x.words)
     return run_tiles(arithmetic, shape, x.pixels, walk, strips, weights or Weights(), sink, target, padding=x.padding())
 
@@ -97,6 +100,32 @@ def _quantise(op: ops.Quantise, x: View, out: Narrow, target: Target) -> Iterato
     sink = Finish.storing(op, Narrow.inside(words, op.grid, out.packing)).sink
     strips, weights = channel_strips(width, tile, target), Weights(np.float32([op.grid.scale]))
     yield run_tiles(kernels.FromFloats, tile, Pixels(floats, width), _each_pixel(floats), strips, weights, sink, target)
+
+
+def _is_planar(x: View, target: Target) -> bool:
+    return len(x.shape) > 2 and x.shape[1] <= _FEW_PLANES and x.shape[-1] >= target.lanes and x.is_dense()
+
+
+def _quantise_planes(op: ops.Quantise, x: View, out: Narrow, target: Target) -> Call:
+    """A net's input, with vectors along its lines."""
+    height, offset = prod(x.shape[2:-1]), kernels.STORED_OFFSET[out.packing]
+    lines, grid = x.shape[0] * height, np.array([0, out.stored_zero, op.low + offset, op.high + offset], np.int32)
+    grid.view(np.float32)[0] = op.grid.scale
+    tasks = min(lines, task_count(x.size))
+    return invoke(
+        kernels.quantise_lines,
+        tasks,
+        kernel=kernels.quantise_line(target, out.channels, out.packing),
+        lines=lines,
+        tasks=tasks,
+        x=x,
+        channels=out.channels,
+        height=height,
+        width=x.shape[-1],
+        out=Out(out.words),
+        out_pitch=out.words.shape[1],
+        grid=grid,
+    )
 
 
 def _average(op: ops.IntegerAverage, x: Narrow, out: Narrow, target: Target) -> Iterator[Call]:

@@ -67,12 +67,11 @@ class Finish(NamedTuple):
     fields: Fields
 
     @staticmethod
-    def storing(op: Integral, out: Narrow, offset: int = 0, first_channel: int = 0) -> "Finish":
+    def storing(op: Integral, out: Narrow, offset: int = 0) -> "Finish":
         """Clamp and store. The tile's values plus `offset` are counted from the zero point."""
-        words = out.words.narrow(1, first_channel // out.packing, 1)
         low, high = (((end + STORED_OFFSET[out.packing]) & 0xFFFF) * 0x10001 for end in (op.low, op.high))
         return Finish(
-            Requantising(out.packing), Fields(Out(words), out.words.shape[1], out.stored_zero, low, high, offset)
+            Requantising(out.packing), Fields(Out(out.words), out.words.shape[1], out.stored_zero, low, high, offset)
         )
 
     def scaling(self, table: Any, outputs: int, **pattern: Any) -> "Finish":
