@@ -58,16 +58,16 @@ class Ranking:
         """Raise the ratio until this share of the work is gone, narrowing one group at a time.
 
         Of groups that are due at one ratio, those that tie fewer layers together go first, since they cost less
-        accuracy. No group falls below `multiple` while another can still be narrowed.
+        accuracy. A width below `multiple` saves little time, so it waits until the others are four times as thin.
         """
         steps = sorted(
-            (after < multiple, -(before + after) / len(group.units), len(group.layers), -number, after)
+            (-(before + after) / len(group.units) / (4 if after < multiple else 1), len(group.layers), -number, after)
             for number, group in enumerate(self._surgery.groups)
             for before, after in pairwise(_sizes(len(group.units), multiple) + _below(len(group.units), multiple))
         )
 
         def after_steps(count: int) -> np.ndarray:
-            return self.keeping({self._surgery.groups[-step[3]]: step[4] for step in steps[:count]})
+            return self.keeping({self._surgery.groups[-number]: width for *_, number, width in steps[:count]})
 
         def removed(count: int) -> float:
             return 1 - self._surgery.share_of_work(after_steps(count))

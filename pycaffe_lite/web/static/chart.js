@@ -19,7 +19,7 @@ function axis(low, high, from, to) {
 
 /** Accuracy, in percent, against a cost. A point has x, y, a title, and a label unless it is an original. */
 function scatter(points, costName) {
-  const [left, right, top, bottom] = [52, 580, 16, 200];
+  const [left, right, top, bottom] = [58, 580, 16, 200];
   const accuracies = points.map((point) => point.y);
   const x = axis(0, Math.max(...points.map((point) => point.x)), left, right);
   const y = axis(Math.max(Math.min(...accuracies) - 0.3, 0), Math.min(Math.max(...accuracies) + 0.3, 100), bottom, top);
@@ -28,7 +28,7 @@ function scatter(points, costName) {
     { viewBox: "0 0 600 244", role: "img", "aria-label": `Accuracy against ${costName}` },
     ...y.ticks.flatMap((tick) => [
       shape("line", { x1: left, x2: right, y1: y.pixel(tick), y2: y.pixel(tick) }),
-      shape("text", { x: left - 8, y: y.pixel(tick), class: "right" }, `${tick}%`),
+      shape("text", { x: left - 13, y: y.pixel(tick), class: "right" }, `${tick}%`),
     ]),
     ...x.ticks.map((tick) => shape("text", { x: x.pixel(tick), y: bottom + 16 }, tick.toLocaleString("en"))),
     shape("text", { x: (left + right) / 2, y: bottom + 35 }, `Accuracy against ${costName}`),
