@@ -95,7 +95,7 @@ def test_other_widths_and_slopes(bench, bits, groups):
     check(bench, convolution(bench, (2, 10, 6, 5), 10 if groups > 1 else 19, square(3, 2, 1), groups, bits, leaks=True))
 
 
-@pytest.mark.parametrize("side", [2, 4])
+@pytest.mark.parametrize("side", [2, 3, 4])
 def test_winograd(bench, monkeypatch, side):
     monkeypatch.setattr(costs, "winograd_side", lambda *_: side)
     check(bench, convolution(bench, (3, 21, 9, 11), 35, square(3, 1, 1), zero=77))
@@ -113,7 +113,7 @@ def test_winograd_is_exact_at_the_extremes(monkeypatch, channels):
     blobs = map(bench.given, (w.repeat(channels, 1) * 127, np.zeros(16), np.ones(16)))
     op = ops.IntegerConvolve(*whole(result), source, square(3), 1, 8)
     check(bench, ops.dequantise(Tensor(op, [ops.quantise(x, source), *blobs], (4, 16, 4, 4)), result))
-    assert sides == [4 if channels == 229 else 2]
+    assert sides == [4 if channels == 229 else 3]
 
 
 @pytest.mark.parametrize(("bits", "reach"), [(8, 2.5), (8, 0.7), (10, 0.7), (16, 3)])

@@ -15,8 +15,8 @@ _MAX_ROWS = 8  # Each row takes a general register for its pointer.
 _CACHE_WORDS = 64 * 1024  # Half of a small second-level cache.
 _WINOGRAD_SIDES = {3: (2, 4, 6), 5: (2, 4)}  # Squares above 8 x 8 lose too much precision.
 _CYCLES_PER_WEIGHT = 0.6  # To fetch one from far away, or to transform it.
-_CYCLES_PER_TRANSFORMED_VECTOR = {4: 2.5, 6: 3.5, 8: 5.0}
-_LEAST_GAIN = {4: 4000, 6: 8000, 8: 16000}  # Larger squares round more, which a trivial saving is not worth.
+_CYCLES_PER_TRANSFORMED_VECTOR = {4: 2.5, 5: 3.0, 6: 3.5, 8: 5.0}
+_LEAST_GAIN = {4: 4000, 5: 4000, 6: 8000, 8: 16000}  # Larger squares round more, which a trivial saving is not worth.
 
 
 @functools.lru_cache(maxsize=4096)

@@ -24,7 +24,7 @@ from pycaffe_lite.simd.integers import has_vnni
 from pycaffe_lite.simd.target import Target
 
 _SHORT = 2**15
-_SQUARE_SCALES = {2: 2, 4: 24}  # By the side: the common denominator of the filters' transform.
+_SQUARE_SCALES = {2: 2, 3: 6, 4: 24}  # By the side: the common denominator of the filters' transform.
 
 
 def convolve(op: IntegerConvolve, step: Apply, target: Target) -> Iterator[Call]:
