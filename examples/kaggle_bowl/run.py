@@ -92,7 +92,7 @@ def parse(words: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--quick", action="store_true", help=f"short for --share {QUICK_SHARE} --passes {QUICK_PASSES}")
     parser.add_argument("--nets", nargs="+", choices=RECIPES, default=["aligned"], help="default: aligned")
     parser.add_argument("--share", type=float, help="train for this multiple of each schedule (default: 1)")
-    parser.add_argument("--passes", type=int, help="passes of test-time augmentation (default: 32)")
+    parser.add_argument("--passes", type=int, help="passes of test-time augmentation (default: 16)")
     parser.add_argument("--train_list", type=path, help="train on only these images of train/")
     parser.add_argument("--test_list", type=path, help="predict and score these images of train/, in place of test/")
     parser.add_argument("--output", type=path, default=HERE / "output", help="default: output, beside this script")
@@ -102,7 +102,7 @@ def parse(words: list[str] | None) -> argparse.Namespace:
     if options.share is None:
         options.share = QUICK_SHARE if options.quick else 1
     if options.passes is None:
-        options.passes = QUICK_PASSES if options.quick else 32
+        options.passes = QUICK_PASSES if options.quick else 16
     if not (0 < options.share <= 1000 and options.passes > 0):
         parser.error("--share must be above 0 and at most 1000, and --passes at least 1")
     if options.test_list and not options.train_list:
