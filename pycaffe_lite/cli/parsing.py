@@ -18,6 +18,9 @@ from pycaffe_lite.errors import CaffeError, did_you_mean
 _IGNORED_SWITCHES = ("logtostderr", "alsologtostderr", "colorlogtostderr", "log_prefix")
 _IGNORED_VALUES = ("log_dir", "minloglevel", "stderrthreshold", "logbufsecs", "max_log_size", "v", "vmodule")
 
+# The fork's predict calls its output --outfile. Each command takes either word of a pair, so that nobody has to recall.
+_SYNONYMS = {"outfile": "output", "output": "outfile", "random_seed": "seed"}
+
 _PARSERS: dict[type, Any] = {int: flags.IntegerParser, float: flags.FloatParser}
 
 
@@ -96,6 +99,8 @@ def _flag_values(options: Iterable[_Option]) -> flags.FlagValues:
             flags.DEFINE_multi_string(name, None, name, flag_values=values)
         if "_" in name:
             values[name.replace("_", "-")] = values[name]
+        if name in _SYNONYMS:
+            values[_SYNONYMS[name]] = values[name]
     return values
 
 

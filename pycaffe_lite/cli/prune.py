@@ -24,7 +24,7 @@ class Command(BaseCommand):
     operations: float | None = flag("In place of --ratio, the share of the multiply-adds to remove.", None)
     multiple: int | None = flag("Round widths to this. Default: 8 with --operations, else 1.", None, minimum=1)
     solver: str | None = flag("Fine-tune with this solver. --model and --output replace its net and prefix.", None)
-    seed: int = flag("For the first weights, the batch that scores them, and the random methods.", 0, minimum=0)
+    random_seed: int = flag("For the first weights, the scoring batch and the random methods.", 0, minimum=0)
     output: str = flag("The start of the names of the new .prototxt and .caffemodel.")
 
     def run(self) -> None:
@@ -36,7 +36,7 @@ class Command(BaseCommand):
         model = Model.load(self.model, self.weights)
         model.check_output(self.output)
         pruning = prune(
-            model, self.method, self.ratio, operations=self.operations, multiple=self.multiple, seed=self.seed
+            model, self.method, self.ratio, operations=self.operations, multiple=self.multiple, seed=self.random_seed
         )
         print(pruning, flush=True)
         pruned = fine_tune(pruning.model, self.solver, self.output, showing_progress) if self.solver else pruning.model

@@ -43,30 +43,30 @@ class Command(BaseCommand):
     search_widths: list[int] = flag("The widths that a search may choose.", [4, 5, 6, 8, 16])
     search_records: int = flag("How many training records score each trial.", 2000, minimum=1)
     delta: float = flag("The percentage of accuracy that a search gives for half the bits.", 5.0, minimum=0)
-    seed: int = flag("For the choice of records, and for the search.", 0, minimum=0)
+    random_seed: int = flag("For the choice of records, and for the search.", 0, minimum=0)
 
     def run(self) -> None:
         from pycaffe_lite.cli.progress import showing_progress
         from pycaffe_lite.compress.model import Model
-        from pycaffe_lite.compress.prune.tuning import fine_tune
         from pycaffe_lite.compress.quantise import Conversion, factors, search, take_samples
         from pycaffe_lite.compress.report import compare
+        from pycaffe_lite.compress.tuning import fine_tune
         from pycaffe_lite.formats.atomic import check_output
         from pycaffe_lite.solver.solver import load_solver
 
         widths, model = self.widths(), Model.load(self.model, self.weights)
-        settings = self.search and search.Search(self.search, self.search_widths, self.delta, seed=self.seed)
+        settings = self.search and search.Search(self.search, self.search_widths, self.delta, seed=self.random_seed)
         prefix = str(model.check_output(self.output)[0].with_suffix(""))
         for ending in (".prototxt", ".caffemodel", *factors.ENDINGS, *search.ENDINGS):
             check_output(prefix + ending, [self.model, self.weights, self.data, self.solver])
         if self.solver:
             load_solver(self.solver)  # A mistake in it should not wait for a search.
 
-        batches = take_samples(model, self.records, self.data, self.seed).batches
+        batches = take_samples(model, self.records, self.data, self.random_seed).batches
         conversion = Conversion(model, widths, batches)
         choice, trained = conversion.choice, None
         if settings:
-            samples = take_samples(model, self.search_records, self.data, self.seed + 1)
+            samples = take_samples(model, self.search_records, self.data, self.random_seed + 1)
             found = search.find_widths(conversion, settings, samples, prefix)
             print(found, flush=True)
             choice = found.choice

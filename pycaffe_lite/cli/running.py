@@ -5,7 +5,8 @@ from __future__ import annotations
 import logging
 from typing import TYPE_CHECKING, Literal
 
-from pycaffe_lite.cli.command import BaseCommand, flag
+from pycaffe_lite.cli.command import flag
+from pycaffe_lite.cli.model_flags import StateFlags
 from pycaffe_lite.cli.parsing import UsageError
 
 if TYPE_CHECKING:
@@ -16,10 +17,8 @@ if TYPE_CHECKING:
 Phase = Literal["TRAIN", "TEST"]
 
 
-class NetCommand(BaseCommand):
+class NetCommand(StateFlags):
     gpu: str | None = flag("Run on the GPU with this number. With no GPU, the CPU is used.", None)
-    stage: list[str] = flag("The stages of the net, for its include and exclude rules.", [])
-    level: int | None = flag("The level of the net, for its include and exclude rules.", None)
 
     def device(self, rank: int = 0, ranks: int = 1) -> Device:
         """The device of one among the ranks on this host, which take the listed GPUs in turn."""

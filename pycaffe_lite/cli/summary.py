@@ -18,6 +18,7 @@ class Command(DeployFlags):
     model: str = flag("The net's prototxt.")
 
     def run(self) -> None:
+        from pycaffe_lite.formats.columns import in_columns
         from pycaffe_lite.net.deploy import with_inputs
         from pycaffe_lite.net.net import Net
         from pycaffe_lite.net.summary import summarise
@@ -31,9 +32,7 @@ class Command(DeployFlags):
             tops = ", ".join("x".join(map(str, shape)) or "scalar" for shape in row.tops.values())
             rows.append((row.name, row.type, tops, _count(row.parameters), _count(row.multiply_adds)))
         rows.append(("Total", "", "", f"{parameters:,}", f"{work:,}"))
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for cells in rows:
-            print("  ".join(map("{:{}{}}".format, cells, "<<<>>", widths)).rstrip())
+        print(in_columns(rows, "<<<>>"))
         print(f"\nWeights: {4 * parameters / 1e6:,.2f} MB as float32. Outputs: {', '.join(net.outputs)}.")
 
 

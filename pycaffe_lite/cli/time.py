@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from pycaffe_lite.cli.command import flag
 from pycaffe_lite.cli.running import NetCommand, Phase
+from pycaffe_lite.formats.columns import in_columns
 
 if TYPE_CHECKING:
     from pycaffe_lite.net.net import Net
@@ -39,16 +40,13 @@ class Command(NetCommand):
         engine.backward(0, engine.whole.last)
         by_layer = engine.profile(self.iterations)
 
-        names = list(dict.fromkeys(net._layer_names))
-        width = max(map(len, ["Layer", *names]))
-        kinds = {name: net.layer_dict[name].type for name in names}
-        kind_width = max(map(len, ["Type", *kinds.values()]))
-        print(f"{'Layer':{width}}  {'Type':{kind_width}}  Forward ms  Backward ms   Share")
+        rows = [("Layer", "Type", "Forward ms", "Backward ms", "Share")]
         everything = sum(sum(seconds.values()) for seconds in by_layer) or 1
-        for name in names:
+        for name in dict.fromkeys(net._layer_names):
             ahead, back = (f"{1e3 * seconds[name]:.3f}" if name in seconds else "-" for seconds in by_layer)
             share = sum(seconds[name] for seconds in by_layer) / everything
-            print(f"{name:{width}}  {kinds[name]:{kind_width}}  {ahead:>10}  {back:>11}  {share:6.1%}")
+            rows.append((name, net.layer_dict[name].type, ahead, back, f"{share:.1%}"))
+        print(in_columns(rows, "<<>>>"))
         print(f"\nWhole passes on the {net.device.name}, averaged over {self.iterations}:")
         print(f"Average Forward pass: {1e3 * forward:.3f} ms.")
         print(f"Average Backward pass: {1e3 * max(total - forward, 0) if by_layer[1] else 0:.3f} ms.")

@@ -45,9 +45,7 @@ class Command(SharedCommand):
         if self.snapshot and self.weights:
             raise UsageError("Give --snapshot to resume, or --weights to fine-tune, but not both.")
         options = load_solver(self.solver)
-        options.train_state.stage.extend(self.stage)
-        if self.level is not None:
-            options.train_state.level = self.level
+        self.add_to(options.train_state)
         if self.snapshot or self.weights:
             options.weights[:] = self.weights
         device = self.device(team.local_rank, team.local_size) if self.gpu else device_asked_by(options, team)

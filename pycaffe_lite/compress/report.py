@@ -9,6 +9,7 @@ from statistics import median
 
 from pycaffe_lite.compress.model import Model
 from pycaffe_lite.data.feed import FEED_TYPES
+from pycaffe_lite.formats.columns import in_columns
 from pycaffe_lite.net.net import Net
 from pycaffe_lite.net.summary import summarise
 from pycaffe_lite.predict.predictor import Predictor
@@ -52,8 +53,7 @@ class Report:
             )
         else:
             rows.append(("Accuracy", "-", "-", "the net has no labelled TEST data"))
-        label, old, new = (max(len(row[column]) for row in rows) for column in range(3))
-        return "\n".join(f"{a:<{label}}  {b:>{old}}  {c:>{new}}  {d}".rstrip() for a, b, c, d in rows)
+        return in_columns(rows, "<>><")
 
 
 def compare(before: Model, after: Model) -> Report:

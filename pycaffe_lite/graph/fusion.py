@@ -8,7 +8,6 @@ from pycaffe_lite.graph import ops
 from pycaffe_lite.graph.gradient import ancestors
 from pycaffe_lite.graph.tensor import Tensor
 
-VIEWS = (ops.Reshape, ops.Transpose, ops.Narrow)
 _MAPPED = (ops.Elementwise, ops.Reduce, ops.Assign)
 _EXPENSIVE = {"div", "sqrt", "exp", "log"}
 _MAX_INLINE_DEPTH = 48

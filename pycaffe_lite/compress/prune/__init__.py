@@ -8,9 +8,10 @@ import numpy as np
 from pycaffe_lite.compress.model import Model
 from pycaffe_lite.compress.prune.filters import CRITERIA, Ranking
 from pycaffe_lite.compress.prune.surgery import Surgery
-from pycaffe_lite.compress.prune.tuning import fine_tune
 from pycaffe_lite.compress.prune.weights import MASKERS, Weights
+from pycaffe_lite.compress.tuning import fine_tune
 from pycaffe_lite.errors import CaffeError, did_you_mean
+from pycaffe_lite.formats.columns import in_columns
 
 __all__ = ["METHODS", "Pruning", "fine_tune", "prune"]
 
@@ -46,10 +47,9 @@ class Pruning:
     def __str__(self) -> str:
         counts = [(name, mask.size, int(mask.sum())) for name, mask in self.kept.items()]
         counts.append(("Total", sum(row[1] for row in counts), sum(row[2] for row in counts)))
-        width = max(len(name) for name, _, _ in counts)
-        rows = [f"{name:<{width}}  {size:>11,}  {kept:>11,}  {kept / (size or 1):>7.2%}" for name, size, kept in counts]
-        heading = f"{'Layer':<{width}}  {'Weights' if self.is_sparse else 'Filters':>11}  {'Kept':>11}"
-        return "\n".join([heading, *rows, *self.notes])
+        rows = [(name, f"{size:,}", f"{kept:,}", f"{kept / (size or 1):.2%}") for name, size, kept in counts]
+        heading = "Layer", "Weights" if self.is_sparse else "Filters", "Kept", ""
+        return "\n".join([in_columns([heading, *rows], "<>>>"), *self.notes])
 
 
 def prune(

@@ -7,8 +7,8 @@ import numpy as np
 
 from pycaffe_lite.compress.model import Model
 from pycaffe_lite.compress.prune.curvature import hessian_times_gradient
-from pycaffe_lite.compress.prune.statistics import with_unit_variances
 from pycaffe_lite.compress.prune.synflow import Arrays, Flow
+from pycaffe_lite.compress.statistics import with_unit_variances
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.layers.convolution import Convolution, InnerProduct
 from pycaffe_lite.layers.quantised import QuantisedLayer

@@ -15,6 +15,7 @@ from pycaffe_lite.compress.quantise.folding import bias_shifts
 from pycaffe_lite.compress.quantise.samples import Batch, Probe
 from pycaffe_lite.compress.quantise.structure import inference_nodes
 from pycaffe_lite.formats import atomic
+from pycaffe_lite.formats.columns import in_columns
 from pycaffe_lite.formats.compact import as_array
 from pycaffe_lite.formats.paths import StrPath
 from pycaffe_lite.formats.tables import as_text
@@ -114,10 +115,8 @@ def _channel_rows(found: dict[str, dict[str, np.ndarray]]) -> Iterator[list[obje
 
 
 def describe(errors: Sequence[LayerError]) -> str:
-    width = max(len("Layer"), *(len(row.layer) for row in errors))
-    lines = [
-        f"{row.layer:<{width}}  {row.weight_bits or '':>7}  {row.input_bits:>5}  {row.output_bits:>6}  "
-        f"{row.relative_error:>6.2%}"
+    rows = [
+        (row.layer, row.weight_bits or "", row.input_bits, row.output_bits, f"{row.relative_error:.2%}")
         for row in errors
     ]
-    return "\n".join([f"{'Layer':<{width}}  Weights  Input  Output   Error", *lines])
+    return in_columns([("Layer", "Weights", "Input", "Output", "Error"), *rows], "<>>>>")

@@ -1,4 +1,4 @@
-"""Train a pruned model, so that it wins back its accuracy."""
+"""Train a pruned or rounded model, so that it wins back its accuracy."""
 
 import logging
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pycaffe_lite.compress.model import Model
-from pycaffe_lite.compress.prune.statistics import forgetful
+from pycaffe_lite.compress.statistics import forgetful
 from pycaffe_lite.formats.paths import StrPath
 from pycaffe_lite.formats.prototxt import write_prototxt
 from pycaffe_lite.proto import caffe_pb2
