@@ -250,7 +250,7 @@ class _PrivateView:
 
     def __init__(self, source: Path) -> None:
         plyvel = _plyvel()
-        scratch = Scratch(Path(tempfile.gettempdir()), "pycaffe-lite-view-", "database")
+        scratch = Scratch(Path(tempfile.gettempdir()), "pycaffe-lite-view-", "database", mode=0o700)
         folder = scratch.path
         handles: list[Any] = []
         # Unlike weakref.finalize, this runs as a multiprocessing worker ends, and only in the process that made it.

@@ -1,9 +1,9 @@
 """Working folders that do not pile up: a later process removes those whose owner was killed."""
 
 import os
+import secrets
 import shutil
 import sys
-import tempfile
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -14,9 +14,11 @@ _LOCK_FILE = "lock"
 class Scratch:
     """A new folder in `parent`, in which the caller may create `path`. Its owner holds a lock, which a kill frees."""
 
-    def __init__(self, parent: Path, prefix: str, name: str) -> None:
+    def __init__(self, parent: Path, prefix: str, name: str, mode: int = 0o777) -> None:
         _sweep(parent, prefix)
-        self._folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+        # Not mkdtemp: on Windows, a file that is moved out of its private folder stays private.
+        self._folder = parent / f"{prefix}{secrets.token_hex(6)}"
+        self._folder.mkdir(mode)
         self.path = self._folder / name
         try:
             self._descriptor = os.open(self._folder / _LOCK_FILE, os.O_RDWR | os.O_CREAT)
