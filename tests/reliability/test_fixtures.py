@@ -38,3 +38,9 @@ def test_a_packed_model_gives_the_outputs_of_its_latent_weights():
 def test_sparse_weights_come_back_with_their_zeros():
     (weights,) = read_weights(FIXTURES / "v1_sparse.caffemodel")["a"]
     close(weights, waves(6, 20) * (waves(6, 20) > 0.8))
+
+
+def test_an_integer_model_gives_the_scores_that_it_gave():
+    net = caffe.Net(FIXTURES / "v1_integer.prototxt", FIXTURES / "v1_integer.caffemodel", caffe.TEST)
+    scores = net.forward(data=waves(4, 3, 12, 12))["scores"]
+    np.testing.assert_array_equal(scores, np.load(FIXTURES / "v1_integer_scores.npy"))
