@@ -1,6 +1,7 @@
 """`pycaffe-lite COMMAND`: finds the command, runs it, and shows a user's mistake without a traceback."""
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -45,6 +46,8 @@ _HELP = {"-h", "--h", "-help", "--help", "-helpshort", "--helpshort"}
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line (without the program's name), and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # On Windows, a pipe's encoding cannot spell every name.
     try:
         status = _dispatch(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()

@@ -1,3 +1,4 @@
+import io
 import logging
 import re
 import signal
@@ -36,6 +37,7 @@ class Sample(BaseCommand):
         ("--skip_bad --skip_bad=false", "skip_bad", False),
         ("--skip_bad --noskip_bad", "skip_bad", False),
         ("--random-seed -1", "random_seed", -1),
+        ("--seed=3", "random_seed", 3),
         ("--weights=1,2 -weights 0.5", "weights", [1, 2, 0.5]),
         ("--phase=test", "phase", "TEST"),
         ("a,b --logtostderr --log_dir=logs -v 2 c", "images", ["a,b", "c"]),
@@ -108,6 +110,12 @@ def test_failures_are_one_line(run, capsys, error, status, message):
 
     assert run(fail) == status
     assert capsys.readouterr().err == f"Error: {message}\n"
+
+
+def test_a_name_that_the_output_cannot_encode_is_escaped(run, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "cp1252"))  # A pipe on Windows.
+    assert run(lambda: print("\u732b.png", end="")) == 0
+    assert written.getvalue() == rb"\u732b.png"
 
 
 def test_sigterm_unwinds(run):
