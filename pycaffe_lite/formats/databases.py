@@ -130,7 +130,14 @@ def _text(error: Exception) -> str:
 
 
 def _plyvel() -> Any:
-    return importlib.import_module("plyvel_next" if sys.version_info >= (3, 13) else "plyvel")  # see pyproject.toml
+    name = "plyvel_next" if sys.version_info >= (3, 13) else "plyvel"  # see pyproject.toml
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise CaffeError(
+            f"LevelDB needs {name}, which did not load ({error}). "
+            "Use Python 3.11 to 3.14, for which it has wheels, or pack with --backend=lmdb."
+        ) from error
 
 
 def _write_leveldb(folder: Path, batches: Iterable[list[tuple[bytes, bytes]]]) -> None:
