@@ -19,6 +19,7 @@ COMMANDS = {
     "train": "Train a net, or resume or fine-tune one.",
     "test": "Score trained weights on a net's own data.",
     "time": "Time a net's passes, layer by layer.",
+    "device_query": "Describe the GPUs.",
     "predict": "Predict for images, with test-time augmentation and ensembles.",
     "ensemble": "Score prediction files, and fuse them.",
     "plot": "Draw the curves of training runs.",

@@ -1,0 +1,1 @@
+"""NVIDIA GPUs. `device.CudaDevice` is the way in; all of this needs the cuda extra."""
