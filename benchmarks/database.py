@@ -41,7 +41,8 @@ def write_solver(workload: Workload, database: Path, iterations: int, folder: Pa
     )
     path, solver = folder / "net.prototxt", folder / "solver.prototxt"
     write_prototxt(path, net)
-    write_prototxt(solver, solver_for(path, solver_mode="CPU", max_iter=iterations, display=DISPLAY))
+    # The fillers leave some workloads too large a loss for an ordinary rate, and the rate does not change the time.
+    write_prototxt(solver, solver_for(path, solver_mode="CPU", base_lr=1e-6, max_iter=iterations, display=DISPLAY))
     return solver
 
 

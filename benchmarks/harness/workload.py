@@ -81,12 +81,11 @@ class Workload:
 def solver_for(net: Path, **settings: object) -> caffe_pb2.SolverParameter:
     return caffe_pb2.SolverParameter(
         net=str(net),
-        base_lr=SGD["lr"],
         momentum=SGD["momentum"],
         weight_decay=SGD["weight_decay"],
         lr_policy="fixed",
         snapshot_after_train=False,
-        **settings,
+        **{"base_lr": SGD["lr"]} | settings,
     )
 
 
