@@ -1,6 +1,7 @@
 import mmap
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -113,3 +114,10 @@ def test_a_database_packed_again_under_an_open_name_is_not_confused_with_the_old
     backend = "lmdb" if Path(path, "data.mdb").exists() else "leveldb"
     shutil.rmtree(path)
     assert open_database(write(path, backend, RECORDS[:2])).keys == old.keys[:2]
+
+
+def test_a_python_without_leveldb_is_told_of_lmdb(tmp_path, monkeypatch):
+    for module in "plyvel", "plyvel_next":
+        monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(CaffeError, match="--backend=lmdb"):
+        write_records(tmp_path, "leveldb", RECORDS)
