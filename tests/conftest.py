@@ -2,6 +2,14 @@ from pathlib import Path
 
 import pytest
 
+import pycaffe_lite
+
+
+@pytest.fixture(autouse=True)
+def repeatable():
+    """Nets without a seed still differ from each other, but alike in every run."""
+    pycaffe_lite.set_random_seed(0)
+
 
 @pytest.fixture(scope="session")
 def shared():

@@ -112,6 +112,3 @@ class Model:
         """Run a solver from `self.solver` to its end. Before this, a caller may give it constraints and observers."""
         solver.solve()
         return replace(self, weights={**self.weights, **solver.read_weights()})
-
-    def fine_tuned(self, solver_file: StrPath, prefix: StrPath) -> Model:
-        return self.trained_by(self.solver(solver_file, prefix))

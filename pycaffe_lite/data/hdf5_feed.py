@@ -112,5 +112,5 @@ def _open_datasets(path: Path, process: int, tops: Sequence[str]) -> list[Any]:
 
 
 def _unreadable(path: Path, error: Exception) -> CaffeError:
-    cause = os.strerror(error.errno) if error.errno else "it is damaged, or is not HDF5"
+    cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else "it is damaged, or is not HDF5"
     return CaffeError(f"Cannot read the HDF5 file {path}: {cause}. Check the path and the file.")

@@ -167,7 +167,7 @@ class Place(NamedTuple):
 
     row: Int  # Negative if it does not exist.
     offset: Int
-    count: Int | None = None  # Of its real lanes.
+    real_lanes: Int | None = None
 
 
 class Requantiser:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import sqrt
+from typing import TypeAlias
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from pycaffe_lite.layers.fillers import zeros
 from pycaffe_lite.layers.quantised import Basis, Evaluate, Quantised, Quantiser
 from pycaffe_lite.proto import caffe_pb2
 
-Spec = caffe_pb2.LayerParameter
+Spec: TypeAlias = caffe_pb2.LayerParameter
 _FIRST_RANGE = 1.5  # Activation bases start as an even staircase from minus this to this.
 
 

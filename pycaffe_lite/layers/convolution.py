@@ -33,7 +33,8 @@ class Convolution(GraphLayer):
     one shape share the filters, and each has its own top. Blobs: filters (num_output, channels / group, ...), bias.
     """
 
-    bottoms = tops = (1, None)
+    bottoms: ClassVar[tuple[int, int | None]] = (1, None)
+    tops: ClassVar[tuple[int, int | None]] = (1, None)
     options: ClassVar[tuple[str, ...]] = ("convolution_param",)
 
     def groups(self, channels: int) -> int:

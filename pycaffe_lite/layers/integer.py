@@ -6,7 +6,7 @@ Their blobs show real values, scale * (q - zero_point), so any other layer can r
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import isfinite, isnan
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -69,7 +69,8 @@ class IntegerLayer(GraphLayer):
 
 
 class IntegerProduct(IntegerLayer):
-    bottoms = tops = (1, 1)
+    bottoms: ClassVar[tuple[int, int | None]] = (1, 1)
+    tops: ClassVar[tuple[int, int | None]] = (1, 1)
 
     def declare(self, *bottoms: Shape) -> list[Weight]:
         filters, *_ = super().declare(*bottoms)

@@ -47,7 +47,7 @@ def shifted_down(a: Int, count: int) -> Int:
 
 def seldom(condition: Mask) -> AbstractContextManager[Any]:
     """A branch that may spill registers, so that the code around it need not."""
-    return condition.code.builder.if_then(condition.value, likely=False)  # type: ignore[no-any-return]
+    return condition.code.builder.if_then(condition.value, likely=False)
 
 
 def in_lanes_of(width: int, a: Int) -> Int:

@@ -4,6 +4,7 @@ import pytest
 
 from pycaffe_lite.compress.model import Model
 from pycaffe_lite.compress.report import compare
+from pycaffe_lite.compress.tuning import fine_tune
 from pycaffe_lite.errors import CaffeError
 
 NET = """
@@ -29,7 +30,7 @@ def model(tmp_path, monkeypatch):
 
 
 def test_fine_tuning_overrides_the_net_and_the_prefix_and_is_reported(model, tmp_path):
-    report = compare(model, model.fine_tuned("solver.prototxt", "out/new"))
+    report = compare(model, fine_tune(model, "solver.prototxt", "out/new"))
     assert (tmp_path / "out" / "new_iter_9.caffemodel").exists()
     assert not list(tmp_path.glob("old*"))
     assert (report.before.accuracy, report.after.accuracy, report.after.records) == (0.5, 1, 6)
@@ -44,8 +45,8 @@ def test_a_saved_model_finds_its_data_from_anywhere(model, tmp_path, monkeypatch
 
 
 def test_no_input_is_overwritten(model):
-    model.fine_tuned("solver.prototxt", "first")
+    fine_tune(model, "solver.prototxt", "first")
     trained = Model.load("net.prototxt", "first_iter_9.caffemodel")
     for prefix in "net", "solver", "first", "first_iter_9.caffemodel":
         with pytest.raises(CaffeError, match="overwrite the input"):
-            trained.fine_tuned("solver.prototxt", prefix)
+            fine_tune(trained, "solver.prototxt", prefix)

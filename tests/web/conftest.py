@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from pycaffe_lite.compress.model import Model
+from pycaffe_lite.compress.tuning import fine_tune
 from tests.nets import write_project
 
 
@@ -15,7 +16,7 @@ def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "project")
     write_project("solver_mode: CPU")
     Path("net.prototxt").write_text(Path("net.prototxt").read_text().replace('"norm"', '"<i>norm</i>"'))
-    Model.load("net.prototxt").fine_tuned("solver.prototxt", tmp_path / "run").save_weights("net.caffemodel")
+    fine_tune(Model.load("net.prototxt"), "solver.prototxt", tmp_path / "run").save_weights("net.caffemodel")
     for name in "train", "valid":
         Path(f"{name}.txt").write_text(Path(name).read_text())
     return Path.cwd()

@@ -10,6 +10,7 @@ import pytest
 from pycaffe_lite import CaffeError
 from pycaffe_lite.compress.model import Model
 from pycaffe_lite.compress.report import accuracy
+from pycaffe_lite.formats.images import read_image, write_image
 from pycaffe_lite.formats.prototxt import write_prototxt
 from pycaffe_lite.net.deploy import make_deploy
 from pycaffe_lite.web.folder import Folder
@@ -137,6 +138,8 @@ def test_no_code_in_the_folder_is_run(client):
 
 
 def test_a_deploy_net_is_given_data(project):
+    for path in project.glob("valid*.png"):  # The net crops and the page resizes, so give both nothing to do.
+        write_image(path, read_image(path)[:5, :5])
     model = Model.load("net.prototxt", "net.caffemodel")
     write_prototxt("deploy.prototxt", make_deploy(model.net))
     order = Order("deploy.prototxt", "net.caffemodel", "train.txt", "valid.txt", scale=0.01)

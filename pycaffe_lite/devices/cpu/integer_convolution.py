@@ -155,7 +155,7 @@ def _finish(
         scales=vectors[1],
         slopes=vectors[-1],
         leaks=int(op.leaks),
-        grids=np.float32([op.source.scale, op.grid.scale, zero]),
+        grids=np.array([op.source.scale, op.grid.scale, zero], np.float32),
         outputs=outputs,
         table=Out(table),
     )

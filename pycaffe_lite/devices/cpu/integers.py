@@ -64,7 +64,7 @@ def repack(x: Narrow, out: Narrow, target: Target) -> Call:
 
 
 def dequantise(op: ops.Dequantise, view: View, sink: Sink, target: Target) -> Iterator[Call]:
-    x, weights = (yield from operand(view, op.source, target)), np.float32([op.source.scale, op.source.zero])
+    x, weights = (yield from operand(view, op.source, target)), np.array([op.source.scale, op.source.zero], np.float32)
     yield _pass(kernels.ToFloats.reading(x.packing), x, sink, target, weights=Weights(weights))
 
 
@@ -98,7 +98,7 @@ def _quantise(op: ops.Quantise, x: View, out: Narrow, target: Target) -> Iterato
     floats, words = (View.dense((1, width, x.size // width), (0, 2, 1), v.buffer, v.offset) for v in (x, out.words))
     tile = costs.channelwise_tile(target, width)
     sink = Finish.storing(op, Narrow.inside(words, op.grid, out.packing)).sink
-    strips, weights = channel_strips(width, tile, target), Weights(np.float32([op.grid.scale]))
+    strips, weights = channel_strips(width, tile, target), Weights(np.array([op.grid.scale], np.float32))
     yield run_tiles(kernels.FromFloats, tile, Pixels(floats, width), _each_pixel(floats), strips, weights, sink, target)
 
 

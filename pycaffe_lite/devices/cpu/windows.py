@@ -41,7 +41,7 @@ class Walk(NamedTuple):
 class Weights(NamedTuple):
     """Where a tile finds its weights: the distances between taps, panels and runs."""
 
-    view: View | int = 0
+    view: View | np.ndarray | int = 0
     tap: int = 0
     panel: int = 0
     run: int = 0

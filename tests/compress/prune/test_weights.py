@@ -164,7 +164,7 @@ def test_masks_hold_through_training_and_resuming(folder, capsys, settings):
 def test_each_method_prunes_a_trained_model_from_the_command_line(folder, capsys, monkeypatch, method):
     monkeypatch.setattr("pycaffe_lite.compress.report._SECONDS", 0)
     write_project("solver_mode: CPU")
-    Model.load("net.prototxt").fine_tuned("solver.prototxt", "whole").save("whole")
+    fine_tune(Model.load("net.prototxt"), "solver.prototxt", "whole").save("whole")
     words = f"prune --model net.prototxt --weights whole.caffemodel --method {method} --ratio 0.5 --output small"
     run(f"{words} --solver solver.prototxt")
     assert "Accuracy on 10 records" in capsys.readouterr().out
