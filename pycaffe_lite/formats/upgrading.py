@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from typing import TypeAlias
 
 import numpy as np
@@ -26,19 +27,20 @@ _ADDED_TYPES = frozenset(
     {"Axpy", "Clip", "CompactData", "ConvolutionDepthwise", "DepthwiseConvolution", "DetectionOutput", "Interp"}
     | {"Normalize", "Permute", "PriorBox", "ReLU6", "ShuffleChannel", "Swish", "Upsample"}
     | {"ABCConv", "ABCInnerProduct", "BinaryConv", "BinaryInnerProduct"}
+    | {"Muon", "cosine"}  # A solver's type and policy.
 )
 _RANKS = {"InnerProduct": 2, "Flatten": 2, "Convolution": 4, "Deconvolution": 4, "Pooling": 4}
 
 
 def for_caffe(net: caffe_pb2.NetParameter, weights: Arrays | None = None) -> tuple[caffe_pb2.NetParameter, Arrays]:
     """Return a net in the modern dialect with no BN and no reliance on 4-D blobs, and the weights that fit it."""
-    result = caffe_pb2.NetParameter.FromString(net.SerializeToString())
+    result = deepcopy(net)
     result.ClearField("layer")
     converted: dict[str, Sequence[np.ndarray]] = {}
     taken = {name for layer in net.layer if layer.type != "BN" for name in (layer.name, *layer.top)}
     ranks: dict[str, int | None] = {}
     for original in net.layer:
-        layer = Layer.FromString(original.SerializeToString())
+        layer = deepcopy(original)
         for param in layer.param:
             param.ClearField("sparse")  # Caffe reads only dense weights.
         blobs = _in_modern_shapes(layer, (weights or {}).get(layer.name, []))
@@ -60,6 +62,8 @@ def additions(message: caffe_pb2.NetParameter | caffe_pb2.SolverParameter) -> li
         found.update(field.name for field, _ in part.ListFields() if field.number >= _FIRST_ADDED_FIELD)
         if part.DESCRIPTOR is Layer.DESCRIPTOR:
             found.update({part.type} & _ADDED_TYPES, ["round_mode"] * part.pooling_param.HasField("round_mode"))
+        elif part.DESCRIPTOR is caffe_pb2.SolverParameter.DESCRIPTOR:
+            found.update({part.type, part.lr_policy} & _ADDED_TYPES)
     return sorted(found)
 
 
@@ -112,7 +116,7 @@ def _split_bn(layer: Layer, blobs: list[np.ndarray], taken: set[str]) -> list[tu
     options, expected = layer.bn_param, 4 if layer.bn_param.affine else 2
     if blobs and len(blobs) != expected:
         raise CaffeError(f"The BN layer '{layer.name}' has {expected} blobs, but the weights hold {len(blobs)} for it.")
-    norm = Layer.FromString(layer.SerializeToString())
+    norm = deepcopy(layer)
     norm.type = "BatchNorm"
     norm.ClearField("bn_param")
     del norm.param[: expected - 2]

@@ -1,17 +1,24 @@
-"""The update rules, as Caffe 1.0 defines them. Each gives the step to subtract, and its new history."""
+"""The update rules: Caffe 1.0's, and Muon. Each gives the step to subtract, and its new history."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import TypeAlias
+
+import numpy as np
 
 from pycaffe_lite.errors import CaffeError, did_you_mean
 from pycaffe_lite.graph import functions as fn
 from pycaffe_lite.graph.tensor import Tensor
+from pycaffe_lite.graph.view import Shape
 from pycaffe_lite.proto import caffe_pb2
 
 Options: TypeAlias = caffe_pb2.SolverParameter
 Step = tuple[Tensor, Sequence[Tensor]]
+
+_QUINTIC = (3.4445, -4.7750, 2.0315)  # Five rounds of it take any singular value above 0.002 near to 1.
+_ADAM_STEP_SIZE = 0.2  # The usual root mean square of Adam's step, at a rate of 1.
 
 
 def _sgd(options: Options, gradient: Tensor, rate: Tensor, velocity: Tensor) -> Step:
@@ -49,6 +56,27 @@ def _adam_correction(options: Options, iteration: int) -> float:
     return math.sqrt(1 - options.momentum2 ** (iteration + 1)) / (1 - options.momentum ** (iteration + 1))
 
 
+def _muon(options: Options, gradient: Tensor, rate: Tensor, mean: Tensor, unused: Tensor) -> Step:
+    """Jordan et al., 2024, at the size of Adam's step, so that one rate serves both (Liu et al., 2025)."""
+    mean = _blend(mean, gradient, options.momentum)
+    direction = _orthogonalised(_blend(mean, gradient, options.momentum))
+    return direction * (rate * (_ADAM_STEP_SIZE * math.sqrt(max(gradient.shape)))), [mean, unused]
+
+
+def _orthogonalised(x: Tensor) -> Tensor:
+    """x with its singular values near 1, by Newton-Schulz rounds on the smaller of its two Gram matrices."""
+    if x.shape[0] > x.shape[1]:
+        return _orthogonalised(x.transpose((1, 0))).transpose((1, 0))
+    x /= fn.maximum(fn.sqrt((x * x).sum()), 1e-12)
+    gram, identity, (a, b, c) = fn.inner_product(x, x), fn.table(np.eye(x.shape[0])), _QUINTIC
+    factors = []
+    for _ in range(5):  # Every matrix here is symmetric, so none needs transposing.
+        factor = identity * a + gram * b + fn.inner_product(gram, gram) * c
+        factors.append(factor)
+        gram = fn.inner_product(fn.inner_product(factor, gram), factor)
+    return reduce(fn.inner_product, [*factors, x.transpose((1, 0))])
+
+
 def _blend(old: Tensor, new: Tensor, decay: float) -> Tensor:
     return old * decay + new * (1 - decay)
 
@@ -63,6 +91,12 @@ class Rule:
     history: tuple[bool, ...]  # For each array of history, whether it holds squares.
     takes_momentum: bool = True
     rate_factor: Callable[[Options, int], float] = lambda options, iteration: 1.0
+    decays_weights: bool = False  # If not, the decay joins the gradient.
+    for_matrices: "Rule | None" = None  # It gets each array of filters by itself, with a row for each output.
+
+    def for_shape(self, shape: Shape) -> "Rule":
+        is_matrix = len(shape) > 1 and 1 < shape[0] < math.prod(shape)
+        return self.for_matrices if self.for_matrices and is_matrix else self
 
 
 RULES = {
@@ -72,6 +106,13 @@ RULES = {
     "RMSProp": Rule(_rmsprop, (True,), takes_momentum=False),
     "AdaDelta": Rule(_adadelta, (True, True)),
     "Adam": Rule(_adam, (False, True), rate_factor=_adam_correction),
+    "Muon": Rule(
+        _adam,
+        (False, True),
+        rate_factor=_adam_correction,
+        decays_weights=True,
+        for_matrices=Rule(_muon, (False, True), decays_weights=True),
+    ),
 }
 
 

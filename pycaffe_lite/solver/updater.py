@@ -17,7 +17,7 @@ from pycaffe_lite.net.engine import Engine
 from pycaffe_lite.net.parameters import Parameter
 from pycaffe_lite.net.program import Port
 from pycaffe_lite.proto import caffe_pb2
-from pycaffe_lite.solver.rules import RULES
+from pycaffe_lite.solver.rules import RULES, Rule
 
 Constraint = Callable[[Tensor], Tensor]
 Run = list[Parameter]  # Neighbours in memory that are updated alike.
@@ -53,7 +53,8 @@ class Updater:
         if (key := (_settings(options), self._engine.generation)) != self._built_for:
             self._build()
             self._built_for = key
-        numbers = self._multipliers * (rate * self.rule.rate_factor(options, iteration))
+        numbers = self._multipliers * rate
+        numbers[0] = self.rule.rate_factor(options, iteration)
         # The average's memory is short at first, so that it soon forgets the random start.
         numbers[-1] = 1 - min(options.average_decay, (1 + iteration) / (10 + iteration))
         self._numbers.put(numbers)
@@ -69,9 +70,9 @@ class Updater:
         engine, options = self._engine, self._options
         trained = [parameter for parameter in engine.parameters.in_memory if parameter.takes_gradient(engine.forced)]
         runs = self._runs(trained)
-        self._multipliers = np.array([*(run[0].lr_mult for run in runs), 0.0])
+        self._multipliers = np.array([0.0, *(run[0].lr_mult for run in runs), 0.0])
         self._numbers = Port(engine.device, engine.device.new_view(self._multipliers.shape))
-        numbers = [fn.source(self._numbers.view.narrow(0, index, 1)) for index in range(len(runs) + 1)]
+        factor, *rates, share = (fn.source(self._numbers.view.narrow(0, index, 1)) for index in range(len(runs) + 2))
         self._arenas: set[Arena] = set()
 
         diffs = [self._source([parameter.diff for parameter in run]) for run in runs]
@@ -85,19 +86,30 @@ class Updater:
             norm = fn.sqrt(reduce(add, ((diff * diff).sum() for diff in wanted)))
             scale = fn.where(norm > options.clip_gradients, options.clip_gradients / norm, 1) * scale
         gradients = [diff * scale for diff in wanted]
-        phases = [[self._step(*each) for each in zip(runs, diffs, gradients, numbers, strict=False)]]
+        phases = [[self._step(*each, factor) for each in zip(runs, diffs, gradients, rates, strict=True)]]
         if self.averages:
             everything = self._runs(engine.parameters.in_memory)
-            phases.append([self._average(run, numbers[-1]) for run in everything])
+            phases.append([self._average(run, share) for run in everything])
         self._plan, self._phases = Plan(engine.device, phases), len(phases)
 
-    def _step(self, run: Run, diff: Tensor, gradient: Tensor, rate: Tensor) -> Tensor:
+    def _step(self, run: Run, diff: Tensor, gradient: Tensor, rate: Tensor, rate_factor: Tensor) -> Tensor:
         options, first = self._options, run[0]
         weights = self._source([parameter.value for parameter in run])
         history = [self._source([slots[parameter] for parameter in run]) for slots in self.history]
-        if decay := options.weight_decay * first.decay_mult:
-            gradient += (weights if options.regularization_type == "L2" else (weights > 0) - (weights < 0)) * decay
-        step, new_history = self.rule.step(options, gradient, rate, *history)
+        rule, decay = self._rule_of(first), options.weight_decay * first.decay_mult
+        pull = (weights if options.regularization_type == "L2" else (weights > 0) - (weights < 0)) * decay
+        if decay and not rule.decays_weights:
+            gradient += pull
+        if rule is self.rule:
+            step, new_history = rule.step(options, gradient, rate * rate_factor, *history)
+        else:
+            gradient, *history_rows = (x.reshape((first.value.shape[0], -1)) for x in (gradient, *history))
+            step, new_history = rule.step(options, gradient, rate, *history_rows)
+            step, *new_history = (x.reshape(weights.shape) for x in (step, *new_history))
+            if first.is_sparse:  # Its step mixes the weights' gradients.
+                step = fn.where(weights, step, 0)
+        if decay and rule.decays_weights:
+            step += pull * rate
         updated = weights - step
         if first.bound:
             updated = fn.minimum(fn.maximum(updated, -first.bound), first.bound)
@@ -113,9 +125,13 @@ class Updater:
     def _runs(self, parameters: list[Parameter]) -> list[Run]:
         def kind(parameter: Parameter) -> object:
             is_borrowed = parameter.value.arena is not self._engine.parameters.values
-            return parameter if is_borrowed or parameter in self._constraints else parameter.treatment
+            is_alone = is_borrowed or parameter in self._constraints or self._rule_of(parameter) is not self.rule
+            return parameter if is_alone else parameter.treatment
 
         return [list(run) for _, run in groupby(parameters, kind)]
+
+    def _rule_of(self, parameter: Parameter) -> Rule:
+        return self.rule.for_shape(parameter.value.shape)
 
     def _source(self, slots: list[Slot]) -> Tensor:
         """Neighbouring slots as one tensor, with the zeros that align them."""

@@ -89,6 +89,12 @@ def test_upgrade_keeps_and_names_what_caffe_lacks(capsys):
     assert [param.lr_mult for param in scale.param] == [1, 2]
 
 
+def test_upgrade_names_a_rule_and_a_policy_that_caffe_lacks(capsys):
+    Path("solver").write_text('net: "x" type: "Muon" lr_policy: "cosine"')
+    assert main(["upgrade_solver_proto_text", "solver", "new"]) == 0
+    assert "Muon, cosine" in capsys.readouterr().err
+
+
 def test_upgrade_of_a_solver_and_of_weights_alone():
     Path("solver").write_text('net: "x" solver_type: ADADELTA update_interval: 2')
     assert main(["upgrade_solver_proto_text", "solver", "new"]) == 0

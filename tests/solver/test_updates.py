@@ -16,6 +16,7 @@ X, Y = normal(4, 3), normal(4, 2, seed=1)
 HEAD = inputs(data=(4, 3), target=(4, 2))
 LINEAR = HEAD + dense("out", "data", 2, "param { lr_mult: 2 decay_mult: 3 } param { lr_mult: 0 }")
 LOSS = layer("loss", "EuclideanLoss", "out target")
+LINEAR_END = dense("out", "mid", 2) + LOSS
 
 
 def solver_for(settings, net=LINEAR + LOSS, kind=caffe.Solver, **options):
@@ -59,6 +60,52 @@ def test_each_rule(kind, is_plain):
         close(held, w)
     close(solver.net.params["out"][0].diff, step)
     assert np.array_equal(solver.net.params["out"][1].data, b)
+
+
+def orthogonalised(matrix):
+    """The five rounds, applied to the singular values themselves."""
+    left, values, right = np.linalg.svd(matrix / np.linalg.norm(matrix), full_matrices=False)
+    for _ in range(5):
+        values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+    return left * values @ right
+
+
+@pytest.mark.parametrize("shape", [(5, 3, 3, 3), (40, 3, 1, 1), (1, 3, 2, 2)])
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_muon_orthogonalises_filters_and_leaves_the_rest_to_adam(shape, is_sparse):
+    options = f"""param {{ sparse: {str(is_sparse).lower()} }}
+        convolution_param {{ num_output: {shape[0]} kernel_size: {shape[2]} weight_filler {{ type: "xavier" }} }}"""
+    net = inputs(data=(1, 3, 4, 4)) + layer("out", "Convolution", "data", more=f"{options} loss_weight: 1")
+    settings = 'type: "Muon" base_lr: 0.05 momentum: 0.9 delta: 0.01 weight_decay: 0.1'
+    solver = caffe.Solver(parse_solver(f"{settings} net_param {{ {net} }}"))
+    blobs, kept = solver.net.params["out"], normal(*shape) > (0 if is_sparse else -9)
+    blobs[0].data[...] *= kept
+    expected = [blob.data.astype(float) for blob in blobs]
+    histories = [np.zeros((2, *blob.shape)) for blob in blobs]
+    for t in range(1, 4):
+        for blob, w, h, mask in zip(blobs, expected, histories, (kept, 1), strict=True):
+            blob.diff[...] = g = normal(*w.shape, seed=t)
+            if w.ndim > 1 and len(w) > 1:
+                h[0] = 0.9 * h[0] + 0.1 * g * mask
+                rows = (0.9 * h[0] + 0.1 * g * mask).reshape(len(w), -1)
+                step = 0.05 * 0.2 * math.sqrt(max(rows.shape)) * orthogonalised(rows).reshape(w.shape) * mask
+            else:
+                step = step_of("Adam", g * mask, 0.05, h, t)
+            w -= step + 0.05 * 0.1 * w
+        solver.apply_update()
+    for blob, w in zip(blobs, expected, strict=True):
+        close(blob.data, w)
+
+
+def test_muon_on_a_gradient_of_low_rank_and_on_none():
+    """The Gram matrix's rounding errors grow with each round, and must not take over."""
+    solver = solver_for('type: "Muon"', HEAD + dense("wide", "data", 300) + dense("mid", "wide", 200) + LINEAR_END)
+    before, gradient = solver.net.read_weights(), normal(200, 2) @ normal(2, 300, seed=1)
+    solver.net.params["mid"][0].diff[...] = gradient
+    solver.apply_update()
+    step = solver.net.params["mid"][0].diff / (0.05 * 0.2 * math.sqrt(300))
+    assert np.linalg.norm(step - orthogonalised(gradient.astype(float)), 2) < 0.01
+    assert np.array_equal(solver.net.params["wide"][0].data, before["wide"][0])
 
 
 @pytest.mark.parametrize(
