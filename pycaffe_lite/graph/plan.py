@@ -11,6 +11,7 @@ from pycaffe_lite.graph.device import Call, Device, Program
 from pycaffe_lite.graph.schedule import Schedule
 from pycaffe_lite.graph.steps import Step
 from pycaffe_lite.graph.tensor import Tensor
+from pycaffe_lite.graph.thinning import thinned
 from pycaffe_lite.graph.view import Buffer, View
 
 _CACHED_REFRESHES = 8
@@ -26,8 +27,9 @@ class Plan:
 
     def __init__(self, device: Device, phases: Sequence[Sequence[Tensor]], hoist: bool = False) -> None:
         self.device = device
-        schedule = Schedule(device, phases)
-        self._views = {root: schedule.view(root) for roots in phases for root in roots}
+        stand_ins = thinned(root for roots in phases for root in roots)
+        schedule = Schedule(device, [[stand_ins[root] for root in roots] for roots in phases])
+        self._views = {root: schedule.view(stand_in) for root, stand_in in stand_ins.items()}
         lowered = [[call for step, origin in steps for call in self._lower(step, origin)] for steps in schedule.steps]
         everything = [call for calls in lowered for call in calls]
         self._hoisted = _owners_of_steady_calls(everything) if hoist else {}

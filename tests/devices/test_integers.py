@@ -1,6 +1,7 @@
 """Every integer kernel gives the reference's very integers, at each vector width and in each way of storing them."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from pycaffe_lite.graph.integers import Grid
 from pycaffe_lite.graph.ops import Window
 from pycaffe_lite.graph.schedule import Schedule
 from pycaffe_lite.graph.tensor import Tensor
+from pycaffe_lite.graph.thinning import thinned
 from pycaffe_lite.simd import cache
 from pycaffe_lite.simd.target import Target, host, is_x86, machine
 from tests.plans import Bench
@@ -125,6 +127,18 @@ def test_addition_alone_and_after_a_convolution(bench, bits, reach):
         op = ops.IntegerAdd(result, result.zero, result.highest, sources)
         ran = check(bench, ops.dequantise(ops.add(op, *map(ops.quantise, (other, first), sources)), result))
         assert any(isinstance(op, ops.IntegerAdd) for op in ran) == (first is not y)
+
+
+def test_an_addition_that_is_read_at_a_stride_is_made_at_that_stride(bench):
+    other = real(bench, (2, 21, 7, 6), grid(8, 2, -7))
+    y, result = convolution(bench, (2, 8, 7, 6), 21, square(3, 1, 1)), grid(8, 3, -20)
+    sources = grid_of(other), grid_of(y)
+    total = ops.add(ops.IntegerAdd(*whole(result), sources), *map(ops.quantise, (other, y), sources))
+    (last,) = operands(resolve(convolution(bench, total.shape, 8, square(1, 2))))
+    root = ops.dequantise(Tensor(replace(last.op, source=result), [total, *last.inputs[1:]], last.shape), last.op.grid)
+    check(bench, root)
+    made = ancestors(thinned([root]).values(), operands)
+    assert [tensor.shape for tensor in made if getattr(tensor.op, "addition", None)] == [(2, 21, 4, 3)]
 
 
 @pytest.mark.parametrize("seed", range(6))
