@@ -12,7 +12,7 @@ Offsets = dict[Buffer, int]
 Events = list[tuple[Buffer, bool]]  # A buffer is born (True) or dies (False).
 
 _ALIGNMENT = 64  # Words.
-_CACHE_WORDS = 8 * 2**20  # About a last-level cache.
+_LOCALITY_WORDS = 8 * 2**20  # How much more memory it is worth to keep each thread to its own lines.
 
 
 def pack(calls: Sequence[Call], lasting: Collection[Buffer], linger: int = 0) -> tuple[Offsets, int]:
@@ -24,8 +24,8 @@ def pack(calls: Sequence[Call], lasting: Collection[Buffer], linger: int = 0) ->
     kept = [buffer for buffer in last_use if buffer in lasting]
     events = list(_events(calls, {b: index + linger for b, index in last_use.items() if b not in lasting}))
     offsets = _reuse_equal_sizes(events)
-    if _end(offsets) > _CACHE_WORDS:
-        offsets = min(offsets, _first_fit(events), key=_end)
+    if (allowed := _end(offsets) - _LOCALITY_WORDS) > 0 and _end(tight := _first_fit(events)) < allowed:
+        offsets = tight
     offsets |= zip(kept, accumulate(map(_room, kept), initial=_end(offsets)), strict=False)
     return offsets, _end(offsets)
 

@@ -54,6 +54,10 @@ class View:
     def is_dense(self, order: Order | None = None) -> bool:
         return self.strides == View.dense(self.shape, order).strides
 
+    def distinct(self) -> View:
+        """The view without the axes along which it repeats."""
+        return replace(self, shape=tuple(n if step else 1 for n, step in zip(self.shape, self.strides, strict=True)))
+
     def narrow(self, axis: int, start: int, length: int) -> View:
         shape, strides = list(self.shape), list(self.strides)
         shape[axis], strides[axis] = length, strides[axis] if length > 1 else 0

@@ -9,8 +9,8 @@ import numpy as np
 
 from pycaffe_lite.kernels.tiles import Arithmetic, Tap, TileShape
 from pycaffe_lite.simd import bits
-from pycaffe_lite.simd.intrinsics import call
-from pycaffe_lite.simd.nest import Floats, Indices, Nest
+from pycaffe_lite.simd.intrinsics import Floats, Indices, call
+from pycaffe_lite.simd.nest import Nest, share
 from pycaffe_lite.simd.vector import Code, Int, Variable, Vector, Words, microkernel
 
 _ABSENT = 16  # A 17th nibble, which differs from any other in half of its bits, and so adds nothing.
@@ -198,5 +198,5 @@ def pack_rows(
     pairs: Indices,
     tables: Indices,
 ) -> None:
-    for row in range(task * rows // tasks, (task + 1) * rows // tasks):
+    for row in range(*share(task, tasks, rows)):
         call(kernel, (x, pitch, row, out + row * out_pitch, depth, pairs, tables))

@@ -5,23 +5,17 @@ register tile wide. A nest steps through strips of one or more panels: `strips[s
 channel, width, first panel).
 """
 
-from pycaffe_lite.simd.intrinsics import call
-from pycaffe_lite.simd.nest import Floats, Indices, Longs, Nest, inline
+from pycaffe_lite.simd.intrinsics import Floats, Indices, Longs, call
+from pycaffe_lite.simd.nest import Nest, share
 
 
-@inline
-def _share(part: int, parts: int, total: int) -> tuple[int, int]:
-    return part * total // parts, (part + 1) * total // parts
-
-
-@inline
 def _locate(task: int, split: Longs) -> tuple[int, int, int, int, int]:
     """A task's run of images, its first tile and number of tiles, and its range of panels."""
     runs, tiles, tile_parts, panels, panel_parts, by_panel = split[0], split[1], split[2], split[3], split[4], split[5]
     # A thread gets consecutive tasks, so the major axis decides what threads share: the weights, or the pixels.
     panel_part, block = divmod(task, runs * tile_parts) if by_panel else (task % panel_parts, task // panel_parts)
-    first, end = _share(block % tile_parts, tile_parts, tiles)
-    first_panel, end_panel = _share(panel_part, panel_parts, panels)
+    first, end = share(block % tile_parts, tile_parts, tiles)
+    first_panel, end_panel = share(panel_part, panel_parts, panels)
     return block // tile_parts, first, end - first, first_panel, end_panel
 
 
@@ -153,15 +147,15 @@ def filter_gradient(
     """
     chunk, rest = divmod(task, groups * panel_parts)
     group, panel_part = divmod(rest, panel_parts)
-    first_panel, end_panel = _share(panel_part, panel_parts, panels)
+    first_panel, end_panel = share(panel_part, panel_parts, panels)
     column = first_panel * panel_width
     width = min(end_panel * panel_width, y_group) - column
     a, b = scratch, scratch + planes * a_plane
     totals = out + (chunk * groups + group) * planes * out_plane
-    first_block, end_block = _share(chunk, chunks, runs * run_blocks)
+    first_block, end_block = share(chunk, chunks, runs * run_blocks)
     for block in range(first_block, end_block):
         run = block // run_blocks
-        first, end = _share(block % run_blocks, run_blocks, run_squares)
+        first, end = share(block % run_blocks, run_blocks, run_squares)
         count = end - first
         images, gradients = x + (run * x_run + group * x_group), y + (run * y_run + group * y_group + column)
         for tap in range(taps):
@@ -191,6 +185,6 @@ def transform_planes(
 ) -> None:
     """`out[i] = transform(x[i])`, each a square of planes. It takes filters to Winograd's domain and back."""
     index, part = divmod(task, parts)
-    first, end = _share(part, parts, plane // lanes)
+    first, end = share(part, parts, plane // lanes)
     source, target = x + (index * x_planes * plane + first * lanes), out + (index * out_planes * plane + first * lanes)
     call(gather, (source, source, plane, table, 1, (end - first) * lanes, target, 0, plane))

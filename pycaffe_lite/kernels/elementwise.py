@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 
 from pycaffe_lite.kernels.formula import Evaluator, Operand, Pattern
-from pycaffe_lite.simd.intrinsics import as_longs, call
-from pycaffe_lite.simd.nest import Floats, Longs, Nest
+from pycaffe_lite.simd.intrinsics import Floats, Longs, as_longs, call
+from pycaffe_lite.simd.nest import Nest, share
 from pycaffe_lite.simd.vector import Code, Int, Vector, Words, microkernel
 
 NEUTRAL = {"sum": 0.0, "max": -math.inf}
@@ -83,7 +83,7 @@ def elementwise(
     moved = as_longs(scratch)
     for field in range(record_size):
         moved[field] = record[field]
-    for number in range(task * sheets // tasks, (task + 1) * sheets // tasks):
+    for number in range(*share(task, tasks, sheets)):
         for operand in range(operands):
             moved[3 * operand] = record[3 * operand] + 4 * task * task_strides[operand]
         rest = number

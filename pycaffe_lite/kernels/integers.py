@@ -11,8 +11,8 @@ import numpy as np
 
 from pycaffe_lite.kernels.tiles import Accumulators, Arithmetic, Dense, Depthwise, Maximum, Tap, TileShape
 from pycaffe_lite.simd.integers import Lanes, add_pairs, add_quads, truncated
-from pycaffe_lite.simd.intrinsics import call
-from pycaffe_lite.simd.nest import Floats, Indices, Nest, inline
+from pycaffe_lite.simd.intrinsics import Floats, Indices, call
+from pycaffe_lite.simd.nest import Nest, share
 from pycaffe_lite.simd.vector import Code, Int, Value, Vector, Words, microkernel
 
 SHORTS, BYTES = 2, 4  # Channels in a word.
@@ -139,7 +139,7 @@ def quantise_lines(
     out_pitch: int,
     grid: Indices,
 ) -> None:
-    for line in range(task * lines // tasks, (task + 1) * lines // tasks):
+    for line in range(*share(task, tasks, lines)):
         start = x + (line // height * channels * height + line % height) * width
         call(kernel, (start, height * width, width, out + line * width * out_pitch, grid))
 
@@ -166,7 +166,6 @@ class SumWords(Words):
         return Lanes.load(self, 32, self.code.lanes)
 
 
-@inline
 def whole(value: float, largest: int) -> int:
     """What a blob's value counts as, whatever has been written to it."""
     return int(np.rint(min(value, largest))) if value > -largest else -largest

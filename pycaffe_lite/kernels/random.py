@@ -1,12 +1,11 @@
 """Counter-based random numbers: any element of a stream can be computed alone, on any device."""
 
 import numpy as np
-from numba.extending import register_jitable
 
-from pycaffe_lite.simd.nest import Floats, Longs, Nest
+from pycaffe_lite.simd.intrinsics import Floats, Longs
+from pycaffe_lite.simd.nest import Nest, share
 
 
-@register_jitable(forceinline=True)
 def uniform(seed: int, index: int) -> np.float32:
     """Element `index` of the SplitMix64 stream that starts at `seed`, in [0, 1)."""
     z = np.uint64(seed) + (np.uint64(index) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
@@ -19,5 +18,5 @@ def uniform(seed: int, index: int) -> np.float32:
 @Nest
 def fill_uniform(task: int, scratch: Floats, key: Longs, stream: int, out: Floats, size: int, tasks: int) -> None:
     seed, first = key[0] + stream, key[1] * size
-    for index in range(task * size // tasks, (task + 1) * size // tasks):
+    for index in range(*share(task, tasks, size)):
         out[index] = uniform(seed, first + index)

@@ -12,7 +12,8 @@ from typing import Any, Literal, NamedTuple
 from pycaffe_lite.graph.integers import ADDITION_SHIFT, LARGEST_BIAS
 from pycaffe_lite.kernels.integers import load_channels, whole
 from pycaffe_lite.simd.integers import Lanes, add_pairs
-from pycaffe_lite.simd.nest import Floats, Indices, Nest, inline
+from pycaffe_lite.simd.intrinsics import Floats, Indices
+from pycaffe_lite.simd.nest import Nest
 from pycaffe_lite.simd.vector import Code, Int, Words
 
 GENTLEST_SHIFT = 24
@@ -35,7 +36,6 @@ _OFFSET, _OFFSET_HIGH, _RATIO, _LEAKY_RATIO, _EVEN_TERMS, _ODD_TERMS, _HIGH_SHIF
 PLANE_SPLIT = 15  # The bits in the lower half of a slope of a plane.
 
 
-@inline
 def fixed_point(ratio: float) -> tuple[int, int, int]:
     size, shift = abs(ratio), 0
     while size >= 1 and shift > -_SATURATING_BITS:

@@ -225,7 +225,8 @@ def matrix_tiles(
     with code.loop(tiles * shape.rows, shape.rows) as top:
         totals = accumulators(code, shape, 0.0)
         starts = [a + (top + row if transposed else (top + row) * a_pitch) for row in range(shape.rows)]
-        with code.loop(depth) as k:
+        totals.add_outer_product(starts, b)  # Outside the loop, integers need not be added to the zeros.
+        with code.loop(depth, start=1) as k:
             totals.add_outer_product([start + (k * a_pitch if transposed else k) for start in starts], b + k * b_pitch)
             _look_ahead(next_panel, ahead_step)
         outputs = [c + (top + row) * c_pitch for row in range(shape.rows)]

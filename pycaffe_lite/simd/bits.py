@@ -8,8 +8,9 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite import ir
 
+from pycaffe_lite.simd.instructions import I32, I64
 from pycaffe_lite.simd.target import Target, machine
-from pycaffe_lite.simd.vector import I32, I64, Int, Mask, Words
+from pycaffe_lite.simd.vector import Int, Mask, Words
 
 _BYTE_SHUFFLES = {4: ("x", "ssse3.pshuf.b.128"), 8: ("y", "avx2.pshuf.b"), 16: ("z", "avx512.pshuf.b.512")}
 _POPULATION_COUNT = """

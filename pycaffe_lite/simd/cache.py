@@ -16,7 +16,6 @@ from pathlib import Path
 
 import llvmlite
 import llvmlite.binding as llvm
-import numba
 import platformdirs
 
 from pycaffe_lite.simd.target import Target, machine
@@ -33,7 +32,7 @@ def root() -> Path:
 @functools.cache
 def _folder() -> Path:
     package = Path(__file__).parents[1]
-    digest = hashlib.sha256(f"{numba.__version__} {llvmlite.__version__} {llvm.get_process_triple()}".encode())
+    digest = hashlib.sha256(f"{llvmlite.__version__} {llvm.get_process_triple()}".encode())
     for path in sorted([*package.glob("simd/*.py"), *package.glob("kernels/*.py")]):
         digest.update(path.read_bytes())
     return root() / f"cpu-{digest.hexdigest()[:16]}"

@@ -9,8 +9,9 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite import ir
 
+from pycaffe_lite.simd.instructions import I32
 from pycaffe_lite.simd.target import Target, machine
-from pycaffe_lite.simd.vector import I32, Code, Int, Value, Vector, Words
+from pycaffe_lite.simd.vector import Code, Int, Value, Vector, Words
 
 _MULTIPLY_PAIRS = {4: ("x", "sse2.pmadd.wd"), 8: ("y", "avx2.pmadd.wd"), 16: ("z", "avx512.pmaddw.d.512")}
 _SHORT_PRODUCT = """

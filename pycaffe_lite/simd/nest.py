@@ -1,30 +1,19 @@
 """Loop nests: numba functions compiled to one native signature, so that a whole plan runs without Python.
 
 A nest is `f(task, scratch, *arguments)`. It does one of a call's numbered tasks, with the running thread's own scratch
-memory. Sizes are arguments, so each nest is compiled once for all nets.
+memory. Sizes are arguments, so each nest is compiled once for all nets. It may call intrinsics and plain functions,
+which are compiled into it. Nothing in it may raise or allocate: it runs without numba's runtime.
 """
 
 import functools
 import inspect
-import logging
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Any
 
 import llvmlite.binding as llvm
-import numba
-from numba import types
 
 from pycaffe_lite.simd import cache
-from pycaffe_lite.simd.intrinsics import Pointer, unpacker
 from pycaffe_lite.simd.target import host
-
-Floats = Annotated[Any, Pointer(types.float32)]
-Indices = Annotated[Any, Pointer(types.int32)]
-Longs = Annotated[Any, Pointer(types.int64)]
-
-# Nothing may raise or allocate: the object code must stand without numba's runtime.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-inline: Any = numba.njit(forceinline=True, **_OPTIONS)
 
 
 class Nest:
@@ -43,25 +32,11 @@ class Nest:
         return cache.load(host(), f"{self._body.__module__}.{self._body.__name__}", self._build)
 
     def _build(self, name: str) -> llvm.ModuleRef:
-        _announce()
-        body = inline(self._body)
-        unpack = unpacker(
-            [types.int64 if p.annotation is int else p.annotation.__metadata__[0] for p in self._parameters]
-        )
+        from pycaffe_lite.simd.compiler import compile_nest  # Importing numba would double every start.
 
-        @numba.cfunc(types.void(types.int64, Pointer(types.float32), Pointer(types.int64)), error_model="numpy")
-        def entry(task: int, scratch: Floats, record: Longs) -> None:
-            body(task, scratch, *unpack(record))
-
-        module = llvm.parse_assembly(entry.inspect_llvm())
-        for value in (*module.functions, *module.global_variables):
-            if value.name == entry.native_name:
-                value.name = name
-            elif not value.is_declaration:
-                value.linkage = "internal"
-        return module
+        return compile_nest(self._body, [parameter.annotation for parameter in self._parameters], name)
 
 
-@functools.cache
-def _announce() -> None:
-    logging.getLogger(__name__).warning("Compiling kernels for this CPU. It takes a few seconds, and happens once.")
+def share(part: int, parts: int, total: int) -> tuple[int, int]:
+    """The start and the end of one of `parts` nearly equal parts."""
+    return part * total // parts, (part + 1) * total // parts

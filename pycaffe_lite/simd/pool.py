@@ -1,7 +1,7 @@
 """Run a list of nest calls on all threads, in native code from the first to the last.
 
 Each thread starts on its own share of a call's tasks, so that data stays in its cache from call to call, and then takes
-what the others have left. The caller waits only for threads that hold a task: one that is asleep, or has lost its core
+what the others have left. The caller waits only for threads that have joined a call: one that is asleep, or has lost its core
 to a data loader, delays nobody. numba's own pools would cost 3 to 50 us a call, and die in a fork or under two callers.
 """
 
@@ -15,6 +15,8 @@ import numpy as np
 
 from pycaffe_lite.simd.intrinsics import (
     FLUSH_DENORMALS,
+    Floats,
+    Longs,
     address_of,
     as_floats,
     as_longs,
@@ -25,17 +27,16 @@ from pycaffe_lite.simd.intrinsics import (
     pause,
 )
 from pycaffe_lite.simd.memory import allocate
-from pycaffe_lite.simd.nest import Floats, Longs, Nest, inline
+from pycaffe_lite.simd.nest import Nest
 from pycaffe_lite.simd.threads import MAX_THREADS, thread_count
 
 # The shared state, in 64-bit words. What is written often has a cache line of its own.
 _LINE = 16
 _EPOCH, _CALL, _RUNNING, _THREADS, _SCRATCH, _SCRATCH_SIZE, _YIELD = range(7)  # The epoch is odd while a call is open.
-_INSIDE, _NEXT_TASK = _LINE, 2 * _LINE
+_INSIDE, _NEXT_TASK, _JOINED = _LINE, 2 * _LINE, 2 * _LINE + 1  # Each thread has its own of the last two.
 _SPINS_BEFORE_YIELDING, _SPINS_BEFORE_SLEEPING = 1000, 4000
 
 
-@inline
 def _wait(state: Longs, spins: int) -> int:
     if spins < _SPINS_BEFORE_YIELDING:
         pause()
@@ -44,14 +45,16 @@ def _wait(state: Longs, spins: int) -> int:
     return spins + 1
 
 
-@inline
-def _work(state: Longs, current: Longs, me: int) -> None:
+def _work(state: Longs, current: Longs, me: int, epoch: int) -> None:
     nest, record, tasks, threads = current[0], current[1], current[2], state[_THREADS]
     scratch = as_floats(state[_SCRATCH]) + me * state[_SCRATCH_SIZE]
+    state[_JOINED + me * _LINE] = epoch
     for turn in range(threads):
         owner = (me + turn) % threads
         counter, end = state + (_NEXT_TASK + owner * _LINE), ((owner + 1) * tasks + threads - 1) // threads
-        while atomic_load(counter, 0) < end:
+        # An owner at work will finish its last task before another core could fetch the data.
+        left = 1 if turn and atomic_load(state, _JOINED + owner * _LINE) == epoch else 0
+        while atomic_load(counter, 0) < end - left:
             task = fetch_add(counter, 1)
             if task < end:
                 call(nest, (task, scratch, record))
@@ -72,8 +75,7 @@ def _lead(count: int, calls: Floats, state: Longs) -> None:
         for owner in range(threads):
             state[_NEXT_TASK + owner * _LINE] = (owner * tasks + threads - 1) // threads
         state[_CALL] = address_of(current)
-        fetch_add(state + _EPOCH, 1)
-        _work(state, current, 0)
+        _work(state, current, 0, fetch_add(state + _EPOCH, 1) + 1)
         fetch_add(state + _EPOCH, 1)
         spins = 0
         while atomic_load(state, _INSIDE):
@@ -91,7 +93,7 @@ def _follow(me: int, unused: Floats, state: Longs) -> None:
         if epoch & 1 and epoch != served:
             fetch_add(state + _INSIDE, 1)
             if atomic_load(state, _EPOCH) == epoch and me < state[_THREADS]:  # Still open, and now it stays valid.
-                _work(state, as_longs(state[_CALL]), me)
+                _work(state, as_longs(state[_CALL]), me, epoch)
             fetch_add(state + _INSIDE, -1)
             served, spins = epoch, 0
         else:

@@ -13,12 +13,12 @@ from typing import Any, Generic, Self, TypeVar
 
 import llvmlite.binding as llvm
 from llvmlite import ir
-from numba.core import cgutils
 
 from pycaffe_lite.simd import cache
+from pycaffe_lite.simd.instructions import F32, I32, I64, call_llvm, counting, on_stack
 from pycaffe_lite.simd.target import Target, machine
 
-I32, I64, F32, ADDRESS = ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.IntType(8).as_pointer()
+ADDRESS = ir.IntType(8).as_pointer()
 
 
 class Value:
@@ -173,7 +173,7 @@ class Variable(Generic[V]):
 
     def __init__(self, initial: V) -> None:
         self._initial = initial
-        self._slot = cgutils.alloca_once(initial.code.builder, initial.value.type)
+        self._slot = on_stack(initial.code.builder, initial.value.type)
         self.set(initial)
 
     def get(self) -> V:
@@ -205,19 +205,18 @@ class Code:
         return self.builder.shuffle_vector(first, first, self.integers(None))
 
     def intrinsic(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
-        signature = ir.FunctionType(result, [argument.type for argument in arguments])
-        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, signature, name), arguments)
+        return call_llvm(self.builder, name, result, *arguments)
 
     def variable(self, initial: V) -> Variable[V]:
         return Variable(initial)
 
     def stack(self, vectors: Any) -> Words:
-        return Words(self, self.builder.bitcast(cgutils.alloca_once(self.builder, self.floats, vectors), ADDRESS))
+        return Words(self, self.builder.bitcast(on_stack(self.builder, self.floats, vectors), ADDRESS))
 
     @contextmanager
     def loop(self, stop: Any, step: Any = 1, start: Any = 0) -> Iterator[Int]:
         bounds = (self.int(bound).value for bound in (start, stop, step))
-        with cgutils.for_range_slice(self.builder, *bounds) as (index, _):
+        with counting(self.builder, *bounds) as index:
             yield Int(self, index)
 
     def when(self, condition: Mask) -> AbstractContextManager[Any]:

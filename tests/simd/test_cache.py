@@ -3,9 +3,11 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 from pycaffe_lite.simd.target import host, is_x86
 
+ROOT = Path(__file__).parents[2]
 PROGRAM = """
 import ctypes
 import numpy as np
@@ -46,3 +48,16 @@ def test_concurrent_first_runs_then_a_hit_then_damage_then_another_cpu(tmp_path)
 def test_a_folder_that_cannot_be_written_only_costs_time(tmp_path):
     (tmp_path / "file").touch()
     assert words(start(tmp_path / "file" / "cache")) == ["compiling", str(host().lanes)]
+
+
+def test_a_warm_start_does_not_import_numba():
+    program = """
+import sys
+from pycaffe_lite.devices.cpu import CpuDevice
+from tests.plans import Bench
+bench = Bench(CpuDevice())
+bench.check([bench.random(5) + 1])
+print("numba" in sys.modules)
+"""
+    outputs = [subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True) for _ in range(2)]
+    assert outputs[1].strip() == "False"

@@ -8,7 +8,7 @@ import numpy as np
 from pycaffe_lite.devices.cpu import costs
 from pycaffe_lite.devices.cpu.calls import Out, invoke, task_count
 from pycaffe_lite.devices.cpu.maps import lower_map
-from pycaffe_lite.devices.cpu.narrow import Finish, Narrow, fixed_point, is_gentle, operand, packing_for
+from pycaffe_lite.devices.cpu.narrow import Finish, Narrow, is_gentle, operand, packing_for
 from pycaffe_lite.devices.cpu.operands import Pixels, Sink
 from pycaffe_lite.devices.cpu.tables import Sweep
 from pycaffe_lite.devices.cpu.windows import Walk, Weights, channel_strips, pooling_walk, run_tiles
@@ -19,6 +19,7 @@ from pycaffe_lite.graph.steps import Apply, Map
 from pycaffe_lite.graph.view import View, channels_last
 from pycaffe_lite.kernels import integers as kernels
 from pycaffe_lite.kernels import requantise
+from pycaffe_lite.kernels.requantise import fixed_point
 from pycaffe_lite.kernels.tiles import Arithmetic
 from pycaffe_lite.simd.memory import SLACK, round_up
 from pycaffe_lite.simd.target import Target

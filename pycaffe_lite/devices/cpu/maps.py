@@ -33,7 +33,7 @@ def operand_record(step: Map, views: Sequence[View | None], rows: Sequence[int],
 def lower_map(step: Map, target: Target) -> Iterator[Call]:
     for output, (_, how) in zip(step.outputs, step.formula.results, strict=True):
         if how != "store":
-            yield from lower_map(Map.fill(_distinct(output), NEUTRAL[how]), target)
+            yield from lower_map(Map.fill(output.distinct(), NEUTRAL[how]), target)
     if 0 not in step.shape:
         yield from _accumulate(step, target)
 
@@ -41,7 +41,7 @@ def lower_map(step: Map, target: Target) -> Iterator[Call]:
 def _accumulate(step: Map, target: Target) -> Iterator[Call]:
     """Run a pass whose sums and maxima go on from what their outputs hold."""
     views = [*step.inputs, *step.outputs]
-    leader = max(reversed(views), key=lambda view: _distinct(view).size)
+    leader = max(reversed(views), key=lambda view: view.distinct().size)
     order = sorted(range(len(step.shape)), key=lambda axis: -abs(leader.strides[axis] or 1 << 62))
     ordered = [view.transpose(order) for view in views]
     axes = [Axis(*axis) for axis in collapse(ordered[0].shape, [view.strides for view in ordered])]
@@ -58,11 +58,6 @@ def _accumulate(step: Map, target: Target) -> Iterator[Call]:
     if left:
         rest = [replace(view, offset=view.offset + count * s) for view, s in zip(views, folds.strides, strict=True)]
         yield from _lower_sheets(step, rest, axes, columns._replace(length=left), target)
-
-
-def _distinct(view: View) -> View:
-    """The view without the axes along which it repeats."""
-    return replace(view, shape=tuple(n if stride else 1 for n, stride in zip(view.shape, view.strides, strict=True)))
 
 
 def _cost_as_columns(axis: Axis, inputs: int, lanes: int) -> float:
@@ -99,7 +94,7 @@ def _lower_sheets(step: Map, views: list[View], axes: list[Axis], columns: Axis,
 
     shared = [i for i in reduced if any(axis.strides[i] == 0 and axis.length > 1 for axis in (blocks, *outer))]
     if shared:
-        tasks = max(1, min(tasks, elements // (4 * max(_distinct(views[i]).size for i in shared))))
+        tasks = max(1, min(tasks, elements // (4 * max(views[i].distinct().size for i in shared))))
     views, task_strides, gathering = list(views), [0] * len(views), []
     for index in shared if tasks > 1 else []:
         kept = [axis for axis in (*outer, rows, columns) if axis.strides[index]]

@@ -14,7 +14,7 @@ from pycaffe_lite.graph.integers import ADDITION_SHIFT, Grid, IntegerAdd, Integr
 from pycaffe_lite.graph.view import View, channels_last
 from pycaffe_lite.kernels import requantise
 from pycaffe_lite.kernels.integers import BYTES, SHORTS, STORED_OFFSET
-from pycaffe_lite.kernels.requantise import Fields, Requantising
+from pycaffe_lite.kernels.requantise import Fields, Requantising, fixed_point
 from pycaffe_lite.simd.integers import has_vnni
 from pycaffe_lite.simd.memory import SLACK
 from pycaffe_lite.simd.target import Target
@@ -129,9 +129,6 @@ def _plane(op: IntegerAdd, other: Ratio, last: Ratio) -> np.ndarray | None:
         return None
     (upper, lower), terms = np.divmod(slopes, 1 << split), divmod(int(least.max()), 1 << split)
     return np.array([upper[0] | upper[1] << 16, lower[0] | lower[1] << 16, *terms, shift - split], np.int32)
-
-
-fixed_point = requantise.fixed_point.py_func
 
 
 def is_gentle(ratio: Ratio) -> bool:

@@ -31,7 +31,7 @@ def lower_map(step: Map) -> Iterator[Launch]:
     if 0 in step.shape:
         for output, (_, how) in zip(step.outputs, step.formula.results, strict=True):
             if how != "store" and output.buffer.size:
-                yield from lower_map(Map.fill(_distinct(output), 0.0 if how == "sum" else -inf))
+                yield from lower_map(Map.fill(output.distinct(), 0.0 if how == "sum" else -inf))
         return
     for part in _split(step):
         yield _launch(part)
@@ -54,16 +54,12 @@ def vector_width(view: View, axis: int = 1) -> int:
     return gcd(4, view.shape[axis], word_address(view), *view.strides[:axis], *view.strides[axis + 1 :])
 
 
-def _distinct(view: View) -> View:
-    return replace(view, shape=tuple(n if stride else 1 for n, stride in zip(view.shape, view.strides, strict=True)))
-
-
 def _split(step: Map) -> Iterator[Map]:
     """Maps whose reductions are few and of one kind, over the same axes. The stores go with the first."""
     stores: list[int] = []
     kinds: dict[object, list[int]] = {}
     for index, (output, (_, how)) in enumerate(zip(step.outputs, step.formula.results, strict=True)):
-        (stores if how == "store" else kinds.setdefault((how, _distinct(output).shape), [])).append(index)
+        (stores if how == "store" else kinds.setdefault((how, output.distinct().shape), [])).append(index)
     groups = [kind[i : i + _MOST_REDUCTIONS] for kind in kinds.values() for i in range(0, len(kind), _MOST_REDUCTIONS)]
     for group in groups or [[]]:
         chosen, stores = stores + group, []
@@ -73,7 +69,7 @@ def _split(step: Map) -> Iterator[Map]:
 
 def _launch(step: Map) -> Launch:
     views = [*step.inputs, *step.outputs]
-    leader = max(reversed(views), key=lambda view: _distinct(view).size)
+    leader = max(reversed(views), key=lambda view: view.distinct().size)
     ordered = [view.transpose(leader.order) for view in views]
     axes = collapse(ordered[0].shape, [view.strides for view in ordered]) or [(1, (1,) * len(views))]
 
