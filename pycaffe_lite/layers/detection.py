@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from math import isclose, isfinite, prod, sqrt
 from typing import Any
 
-import cv2
 import numpy as np
 
+from pycaffe_lite.formats.images import opencv
 from pycaffe_lite.graph import functions as fn
 from pycaffe_lite.graph.tensor import Tensor
 from pycaffe_lite.layers.base import Blobs, Context, GraphLayer, HostLayer
@@ -149,4 +149,4 @@ def _survivors(boxes: np.ndarray, nms: Any) -> np.ndarray:
     """The indices of the boxes, given best first, that no better one suppresses."""
     rectangles = np.hstack([boxes[:, :2], np.maximum(boxes[:, 2:] - boxes[:, :2], _SMALLEST_SIDE)])
     ranks = list(range(len(boxes), 0, -1))
-    return np.array(cv2.dnn.NMSBoxes(rectangles.tolist(), ranks, 0, nms.nms_threshold, nms.eta), np.intp)
+    return np.array(opencv().dnn.NMSBoxes(rectangles.tolist(), ranks, 0, nms.nms_threshold, nms.eta), np.intp)

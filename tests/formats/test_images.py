@@ -1,4 +1,6 @@
 import struct
+import subprocess
+import sys
 import zlib
 
 import numpy as np
@@ -58,6 +60,12 @@ def test_a_cut_off_file_is_an_error(suffix, share):
     assert decode_image(content).shape == NOISE.shape
     with pytest.raises(CaffeError, match="x is not an image"):
         decode_image(content[: int(len(content) * share)], name="x")
+
+
+def test_the_pixel_limit_holds_in_a_process_that_loaded_the_layers_first():
+    """OpenCV reads the limit as it loads."""
+    program = "import pycaffe_lite.layers, pycaffe_lite.formats.images as m; m.decode_image(b'P5 20000 20000 255 ')"
+    assert "past the limit" in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
 
 
 def test_too_many_pixels_are_refused_from_the_header():
