@@ -138,8 +138,8 @@ def parse(command: type[BaseCommand], words: Sequence[str]) -> BaseCommand:
 
 def help_text(name: str, command: type[BaseCommand]) -> str:
     """Return the page that --help prints."""
-    own = inspect.get_annotations(command)  # These come before the flags that it shares with other commands.
-    options = sorted(_options(command), key=lambda option: not option.positional and option.name not in own)
+    own = inspect.get_annotations(command)  # These come before the optional flags that it shares with other commands.
+    options = sorted(_options(command), key=lambda o: not (o.positional or o.required or o.name in own))
     usage = [f"{option.title}=..." for option in options if option.required and not option.positional] + ["[FLAGS]"]
     arguments, named = [], []
     for option in options:

@@ -33,8 +33,7 @@ class Command(StateFlags):
         from pycaffe_lite.proto import caffe_pb2
 
         net, phase = self.load(self.model), caffe_pb2.Phase.Value(self.phase)
-        net.state.phase = phase
-        layers = [layer for layer in select_layers(net) if layer.type in IMAGE_FEED_TYPES]
+        layers = [layer for layer in select_layers(net, phase) if layer.type in IMAGE_FEED_TYPES]
         chosen = next((layer for layer in layers if self.layer in (None, layer.name)), None)
         if chosen is None:
             named = f" named '{self.layer}'" if self.layer else ""

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from pycaffe_lite.cli.command import BaseCommand, flag
+from pycaffe_lite.cli.command import flag
+from pycaffe_lite.cli.compressing import TuningCommand
 from pycaffe_lite.cli.parsing import UsageError
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ _LAYER_BITS = re.compile(r"(.+?)\s*=\s*(?:float|(\d{1,9})(?:/(\d{1,9}))?(?:/(\d{
 _COMPARED_BATCHES = 2
 
 
-class Command(BaseCommand):
+class Command(TuningCommand):
     """Turn a model into integers, and report its size, time and accuracy before and after.
 
       pycaffe-lite quantize --model net.prototxt --weights net.caffemodel --bits 8 --output int8
@@ -26,9 +27,6 @@ class Command(BaseCommand):
     int8_factors.npz and int8_factors.csv, and its error is in int8_layers.csv.
     """
 
-    model: str = flag("The net's prototxt file.")
-    weights: str = flag("Its trained .caffemodel.")
-    output: str = flag("The start of the names of the new files.")
     bits: int = flag("The width of weights and activations, from 2 to 16.", 8)
     weight_bits: int | None = flag("Another width for the weights.", None)
     activation_bits: int | None = flag("Another width for the activations.", None)
@@ -36,7 +34,6 @@ class Command(BaseCommand):
     layer_bits: list[str] = flag("For a layer or a type: NAME=WEIGHTS/INPUT/BIAS, NAME=4/8, NAME=8 or NAME=float.", [])
     data: str | None = flag("A .npy or .npz file of inputs, in place of the net's own data.", None)
     records: int = flag("How many records to calibrate on.", 512, minimum=1)
-    solver: str | None = flag("Then train with this solver. --model and --output replace its net and prefix.", None)
     search: int | None = flag(
         "First search for widths in this many trials. Those given are the limits.", None, minimum=1
     )
@@ -46,15 +43,12 @@ class Command(BaseCommand):
     random_seed: int = flag("For the choice of records, and for the search.", 0, minimum=0)
 
     def run(self) -> None:
-        from pycaffe_lite.cli.progress import showing_progress
-        from pycaffe_lite.compress.model import Model
         from pycaffe_lite.compress.quantise import Conversion, factors, search, take_samples
         from pycaffe_lite.compress.report import compare
-        from pycaffe_lite.compress.tuning import fine_tune
         from pycaffe_lite.formats.atomic import check_output
         from pycaffe_lite.solver.solver import load_solver
 
-        widths, model = self.widths(), Model.load(self.model, self.weights)
+        widths, model = self.widths(), self.open_model()
         settings = self.search and search.Search(self.search, self.search_widths, self.delta, seed=self.random_seed)
         prefix = str(model.check_output(self.output)[0].with_suffix(""))
         for ending in (".prototxt", ".caffemodel", *factors.ENDINGS, *search.ENDINGS):
@@ -71,7 +65,7 @@ class Command(BaseCommand):
             print(found, flush=True)
             choice = found.choice
         if self.solver:
-            trained = fine_tune(conversion.training_model(choice), self.solver, f"{prefix}_training", showing_progress)
+            trained = self.tuned(conversion.training_model(choice), f"{prefix}_training")
         integer = conversion.integer_model(choice, trained)
 
         written = [*integer.save(prefix)]

@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -36,9 +37,9 @@ class _Box:
 
 def to_dot(caffe_net: caffe_pb2.NetParameter, rankdir: str = "LR", phase: int | None = None) -> str:
     """The net in Graphviz's language. Blobs show their shapes if the net can be built without running its code."""
-    net = upgrade_net(caffe_pb2.NetParameter.FromString(caffe_net.SerializeToString()))
+    net = upgrade_net(deepcopy(caffe_net))
     net.state.phase = caffe_pb2.TEST if phase is None else phase
-    boxes, shapes = _boxes(net.layer if phase is None else select_layers(net)), _shapes(net)
+    boxes, shapes = _boxes(net.layer if phase is None else select_layers(net, phase)), _shapes(net)
     numbers = {box: number for number, box in enumerate(boxes)}
 
     def label(maker: _Box, blob: str) -> str:

@@ -109,6 +109,6 @@ class Model:
         return solver
 
     def trained_by(self, solver: Solver) -> Model:
-        """Run a solver from `self.solver` to its end. Before this, a caller may give it constraints and observers."""
+        """Run a solver from `self.solver` to its end."""
         solver.solve()
         return replace(self, weights={**self.weights, **solver.read_weights()})

@@ -11,7 +11,9 @@ from pycaffe_lite.compress.model import Model
 from pycaffe_lite.data.feed import FEED_TYPES
 from pycaffe_lite.formats.columns import in_columns
 from pycaffe_lite.net.net import Net
+from pycaffe_lite.net.specs import input_layer
 from pycaffe_lite.net.summary import summarise
+from pycaffe_lite.net.wiring import select_layers
 from pycaffe_lite.predict.predictor import Predictor
 from pycaffe_lite.proto import caffe_pb2
 
@@ -89,17 +91,13 @@ def accuracy(model: Model) -> tuple[float | None, int]:
 
 def _on_one_batch(model: Model) -> Net:
     """The TEST net with inputs in place of its data layers, filled with their first batch."""
-    whole, message = model.build(), model.edited()
+    whole, layers = model.build(), select_layers(model.net, caffe_pb2.TEST)
     sources = [top for feed in whole.feeds for top in feed.spec.top]
     batch = whole.forward(sources) if sources else {}
-    for layer in message.layer:
-        if layer.type in FEED_TYPES and set(layer.top) <= set(sources):
-            inputs = caffe_pb2.LayerParameter(name=layer.name, type="Input", top=layer.top)
-            inputs.input_param.shape.extend(caffe_pb2.BlobShape(dim=batch[top].shape) for top in layer.top)
-            inputs.include.extend(layer.include)
-            inputs.exclude.extend(layer.exclude)
-            layer.CopyFrom(inputs)
-    net = replace(model, net=message).build()
+    for index, layer in enumerate(layers):
+        if layer.type in FEED_TYPES:
+            layers[index] = input_layer(layer.name, {top: batch[top].shape for top in layer.top})
+    net = replace(model, net=caffe_pb2.NetParameter(state=model.net.state, layer=layers)).build()
     for name in sources:
         net.blobs[name].data[...] = batch[name]
     net.forward()  # The first pass compiles.

@@ -10,6 +10,7 @@ from pycaffe_lite.compress.model import Model
 from pycaffe_lite.compress.statistics import forgetful
 from pycaffe_lite.formats.paths import StrPath
 from pycaffe_lite.formats.prototxt import write_prototxt
+from pycaffe_lite.graph.device import Device
 from pycaffe_lite.proto import caffe_pb2
 from pycaffe_lite.solver.solver import Solver
 
@@ -20,10 +21,12 @@ Watcher = Callable[[Solver], AbstractContextManager[object]]
 STATISTICS_BATCHES = 50
 
 
-def fine_tune(model: Model, solver_file: StrPath, prefix: StrPath, watch: Watcher = nullcontext) -> Model:
+def fine_tune(
+    model: Model, solver_file: StrPath, prefix: StrPath, watch: Watcher = nullcontext, device: Device | None = None
+) -> Model:
     """Train with the file's settings. The pair and PREFIX_solver.prototxt come first, so that `train` can resume."""
     model = forgetful(model)
-    solver = model.solver(solver_file, prefix)
+    solver = model.solver(solver_file, prefix, device)
     net_path, weights_path = model.save(prefix)
     _write_solver(solver, net_path, weights_path)
     with watch(solver):

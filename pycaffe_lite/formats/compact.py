@@ -80,10 +80,14 @@ def pack_bits(codes: np.ndarray, bits: int) -> bytes:
     """The lowest `bits` bits of each code, with no gaps."""
     if not 1 <= bits <= MAX_CODE_BITS or not ((codes >= 0) & (codes < 2**bits)).all():
         raise ValueError(f"the codes do not fit in {bits} bits")
+    if bits % 8 == 0:
+        return codes.astype(f"<u{bits // 8}").tobytes()
     pairs = np.ascontiguousarray(codes, "<u2").reshape(-1, 1).view(np.uint8)
     return np.packbits(np.unpackbits(pairs, 1, bits, "little"), bitorder="little").tobytes()
 
 
 def unpack_bits(packed: bytes, bits: int, count: int) -> np.ndarray:
+    if bits % 8 == 0:
+        return np.frombuffer(packed, f"<u{bits // 8}", count)
     digits = np.unpackbits(np.frombuffer(packed, np.uint8), None, count * bits, "little").reshape(count, bits)
     return digits @ (1 << np.arange(bits)).astype(np.uint16)

@@ -54,22 +54,21 @@ class Table:
 
     @property
     def text_columns(self) -> list[int]:
-        sample = [cells for _, cells in islice(self._rows(), _SAMPLED_LINES)]
+        sample = [list(map(str.strip, cells)) for _, cells in islice(self._rows(range(self.width)), _SAMPLED_LINES)]
         columns = enumerate(zip(*sample, strict=True))
         return [column for column, cells in columns if any(cells) and not any(map(is_number, cells))]
 
     def texts(self, column: int) -> list[str]:
-        return [_from_text(cells[column]) for _, cells in self._rows()]
+        return [_from_text(cell.strip()) for _, (cell,) in self._rows([column])]
 
     def numbers(self, columns: Iterable[int]) -> np.ndarray:
         columns = list(columns)
         values = np.empty((len(self.lines), len(columns)), np.float32)
-        for row, (number, cells) in zip(values, self._rows(), strict=True):
-            chosen = [cells[column] for column in columns]
+        for row, (number, cells) in zip(values, self._rows(columns), strict=True):
             try:
-                row[:] = list(map(float, chosen))
+                row[:] = list(map(float, cells))
             except ValueError:
-                row[:] = [self._number(cell, number) for cell in chosen]
+                row[:] = [self._number(cell.strip(), number) for cell in cells]
         return values
 
     def _number(self, cell: str, line: int) -> float:
@@ -79,15 +78,17 @@ class Table:
             raise CaffeError(f"{self.path}, line {line}: {cell} may be thousands or a fraction. Save it with no comma.")
         return float(cell.rstrip("%").replace(",", ".")) / (100 if cell.endswith("%") else 1)
 
-    def _rows(self) -> Iterator[tuple[int, list[str]]]:
+    def _rows(self, columns: Iterable[int]) -> Iterator[tuple[int, list[str]]]:
+        """The cells keep their spaces, which would take longer to strip than the numbers take to read."""
+        places = [self.columns[column] for column in columns]
         for number, text in self.lines:
-            cells = _cells(text, self.separator)
-            if len(cells) <= self.columns[-1] or any(cells[self.columns[-1] + 1 :]):
+            cells = _split(text, self.separator)
+            if len(cells) <= self.columns[-1] or any(map(str.strip, cells[self.columns[-1] + 1 :])):
                 raise CaffeError(
                     f"{self.path}, line {number} has {len(cells)} cells, but the table has {self.width} columns. "
                     "It may be cut off: write it again."
                 )
-            yield number, [cells[column] for column in self.columns]
+            yield number, [cells[place] for place in places]
 
 
 def read_table(path: StrPath, what: str) -> Table:
@@ -117,11 +118,15 @@ def _separator(sample: list[str]) -> str:
 
 
 def _cells(text: str, separator: str) -> list[str]:
+    return [cell.strip() for cell in _split(text, separator)]
+
+
+def _split(text: str, separator: str) -> list[str]:
     cells = text.split(None if separator == " " else separator)
     if '"' in text:
         with suppress(csv.Error):  # A cell of absurd length, which then is no number.
             cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
-    return [cell.strip() for cell in cells]
+    return cells
 
 
 def _is_header(cells: list[str], below: list[str] | None = None) -> bool:

@@ -40,16 +40,10 @@ class FeedLayer(HostLayer):
 
     @property
     def feed(self) -> Feed:
-        """The layer's own source, opened when first needed, or the feed that has replaced it."""
+        """The layer's own source, opened when first needed."""
         if self._prefetcher is None:
             self._prefetcher = prefetch_feed(self.spec, self.phase, self.seed)
         return self._prefetcher.feed
-
-    @feed.setter
-    def feed(self, feed: Feed) -> None:
-        if self._prefetcher is not None:
-            self._prefetcher.close()
-        self._prefetcher = Prefetcher(feed)
 
     def close(self) -> None:
         """Stop the background threads and release the source."""

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 
 from google.protobuf import text_format
@@ -13,6 +14,7 @@ from pycaffe_lite.layers.base import BaseLayer
 from pycaffe_lite.layers.registry import LAYER_TYPES
 from pycaffe_lite.layers.sources import DummyData, FeedLayer, Input, MemoryData
 from pycaffe_lite.net.net import Net
+from pycaffe_lite.net.specs import forward_only, input_layer
 from pycaffe_lite.net.wiring import select_layers
 from pycaffe_lite.proto import caffe_pb2
 
@@ -39,10 +41,7 @@ def make_deploy(
     A data layer becomes an Input with a batch of 1, unless `shapes` says otherwise. A softmax or sigmoid loss becomes
     its probabilities. Layers keep their names, so the same weights fit. `source` names the net in errors.
     """
-    message = caffe_pb2.NetParameter.FromString(net.SerializeToString())
-    message.state.phase = caffe_pb2.TEST
-    specs = select_layers(message)
-    steps, latest = _connect(specs, source)
+    steps, latest = _connect(select_layers(deepcopy(net), caffe_pb2.TEST), source)
     for name in outputs:
         if name not in latest:
             raise CaffeError(f"{source} has no blob '{name}'.{did_you_mean(name, latest)}")
@@ -60,9 +59,7 @@ def make_deploy(
         raise CaffeError(f"{source} has no input '{name}'. Its inputs are: {', '.join(inputs)}.")
 
     deploy = caffe_pb2.NetParameter(name=net.name)
-    for spec in layers:
-        for field in ("include", "exclude", "loss_weight", "propagate_down"):
-            spec.ClearField(field)
+    for spec in map(forward_only, layers):
         deploy.layer.append(_as_input(spec, used, given, source) if _is_source(spec) else spec)
     return deploy
 
@@ -135,8 +132,6 @@ def _predictions(steps: list[_Step], latest: dict[str, _Step]) -> set[_Step]:
 def _as_input(spec: caffe_pb2.LayerParameter, used: set[str], given: Shapes, source: str) -> caffe_pb2.LayerParameter:
     tops = [top for top in spec.top if top in used]
     shapes = {**({} if given.keys() >= set(tops) else _own_shapes(spec, tops, source)), **given}
-    layer = caffe_pb2.LayerParameter(name=spec.name, type="Input", top=tops)
-    layer.input_param.shape.extend(caffe_pb2.BlobShape(dim=shapes[top]) for top in tops)
     transform = spec.transform_param
     arithmetic = {
         field.name: value for field, value in transform.ListFields() if field.name.startswith(("mean", "scale"))
@@ -144,7 +139,7 @@ def _as_input(spec: caffe_pb2.LayerParameter, used: set[str], given: Shapes, sou
     if arithmetic:
         settings = text_format.MessageToString(caffe_pb2.TransformationParameter(**arithmetic), as_one_line=True)
         logger.info("The input '%s' takes (pixel - mean) * scale, with %s. Colour is BGR.", spec.top[0], settings)
-    return layer
+    return input_layer(spec.name, {top: shapes[top] for top in tops})
 
 
 def _own_shapes(spec: caffe_pb2.LayerParameter, tops: list[str], source: str) -> dict[str, Shape]:

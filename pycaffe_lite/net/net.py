@@ -7,6 +7,7 @@ import os
 import weakref
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, NoReturn, cast
 
@@ -71,8 +72,7 @@ class Net(Numbering):
             source = os.fsdecode(network_file)
             message = load_net(source)
         else:
-            message = upgrade_net(caffe_pb2.NetParameter.FromString(network_file.SerializeToString()))
-        message.state.phase = phase
+            message = upgrade_net(deepcopy(network_file))
         message.state.level = message.state.level if level is None else level
         message.state.stage.extend([stages] if isinstance(stages, str) else stages or ())
         self.name: str = message.name
@@ -80,7 +80,7 @@ class Net(Numbering):
         self.source = source
         self._turns = Turns()
         try:
-            self._layers = create_layers(select_layers(message), phase)
+            self._layers = create_layers(select_layers(message, phase), phase)
         except CaffeError as error:
             raise CaffeError(f"{source}: {error}") from error
         if not self._layers:

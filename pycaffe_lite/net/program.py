@@ -115,6 +115,7 @@ class Program:
             starts |= {tensors[value]: fn.full(tensors[value].shape, value.loss_weight) for value in request.losses}
             diffs, sums = self._differentiate(trace, request, starts, wanted)
             phases.append([*diffs.values(), *sums])
+        clocks = {slot.arena: slot.arena.clock for slot in slots.values()}  # The plan packs the weights as they are.
         self.plan = plan = Plan(device, phases, hoist=request is None)
 
         def port(tensor: Tensor) -> Port:
@@ -138,7 +139,7 @@ class Program:
             if source in updates:
                 self.updated[slot.arena].append(slot.view)
         self.arenas = list(self._owners)
-        self._clocks = dict.fromkeys(self.arenas, -1)
+        self._clocks = {arena: clocks[arena] for arena in self.arenas}
         self.reads_what_it_updates = bool(updates) and not updates.keys().isdisjoint(
             ancestors([resolve(tensors[top]) for top in tops], operands)
         )

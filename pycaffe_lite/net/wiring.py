@@ -71,20 +71,20 @@ class _LossTap(GraphLayer):
         return x
 
 
-def select_layers(message: caffe_pb2.NetParameter) -> list[caffe_pb2.LayerParameter]:
-    """The layers whose include and exclude rules admit the net's state."""
+def select_layers(message: caffe_pb2.NetParameter, phase: int) -> list[caffe_pb2.LayerParameter]:
+    """The layers whose include and exclude rules admit the phase, and the net's own level and stages."""
     selected = []
     for spec in message.layer:
         if spec.include and spec.exclude:
             raise CaffeError(f"Layer '{spec.name}' has both include and exclude rules. Keep one kind.")
-        if any(_meets(message.state, rule) for rule in spec.include or spec.exclude) == bool(spec.include):
+        if any(_meets(message.state, phase, rule) for rule in spec.include or spec.exclude) == bool(spec.include):
             selected.append(spec)
     return selected
 
 
-def _meets(state: caffe_pb2.NetState, rule: caffe_pb2.NetStateRule) -> bool:
+def _meets(state: caffe_pb2.NetState, phase: int, rule: caffe_pb2.NetStateRule) -> bool:
     return (
-        (not rule.HasField("phase") or rule.phase == state.phase)
+        (not rule.HasField("phase") or rule.phase == phase)
         and (not rule.HasField("min_level") or state.level >= rule.min_level)
         and (not rule.HasField("max_level") or state.level <= rule.max_level)
         and set(rule.stage).issubset(state.stage)

@@ -59,10 +59,12 @@ def greedy_weights(tables: Sequence[Predictions]) -> np.ndarray:
 def best_temperature(table: Predictions) -> float:
     """Return the temperature with the lowest log loss. Above 1, it softens a model that is too sure."""
     values, labels = table.labelled_rows()
+    with np.errstate(divide="ignore"):
+        logs = np.log(values / values.max(axis=1, keepdims=True), dtype=np.float32)
     low, high = _TEMPERATURES
     while high / low > 1.0001:  # The loss has one minimum.
         trials = np.geomspace(low, high, 4)[1:3]
-        lower, upper = (losses(true_shares(_tempered(values, trial), labels)).mean() for trial in trials)
+        lower, upper = (losses(true_shares(np.exp(logs / trial), labels)).mean() for trial in trials.tolist())
         low, high = (low, trials[1]) if lower < upper else (trials[0], high)
     return float(np.sqrt(low * high))
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
@@ -93,7 +94,7 @@ class Inputs:
         return Layer(name=layer.name, type="ImageData", top=layer.top, image_data_param=settings)
 
     def _in_order(self, original: Layer, batch_size: int) -> Layer:
-        layer = Layer.FromString(original.SerializeToString())
+        layer = deepcopy(original)
         settings = _settings(layer)
         settings.batch_size, settings.shuffle, settings.rand_skip = batch_size, False, 0
         if layer.type in IMAGE_FEED_TYPES:

@@ -80,6 +80,8 @@ def _read_labels(path: StrPath, class_names: list[str] | None) -> ImageList:
 
 def _places(wanted: Sequence[str], given: Sequence[str], lack: str, owner: str) -> np.ndarray:
     """Find each wanted name: in full, or else without its folders. Names that repeat are paired in order."""
+    if wanted == given:
+        return np.arange(len(given))
     keys, others = _keys(wanted), _keys(given)
     places = {key: at for at, key in enumerate(others)}
     if missing := [key for key in keys if key not in places]:

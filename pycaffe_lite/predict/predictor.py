@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from copy import deepcopy
 from typing import TypeAlias
 
 from pycaffe_lite.data.feed import FEED_TYPES, ImageFeed
@@ -12,6 +13,7 @@ from pycaffe_lite.formats.dialects import upgrade_net
 from pycaffe_lite.formats.paths import StrPath
 from pycaffe_lite.graph.device import Device
 from pycaffe_lite.net.net import Net, Weights, load_net
+from pycaffe_lite.net.specs import forward_only, input_layer
 from pycaffe_lite.net.wiring import select_layers
 from pycaffe_lite.predict.head import find_head
 from pycaffe_lite.predict.images import Images, find
@@ -51,16 +53,14 @@ class Predictor:
         if isinstance(model, str | os.PathLike):
             message, self._source = load_net(model), os.fspath(model)
         else:
-            message, self._source = upgrade_net(caffe_pb2.NetParameter.FromString(model.SerializeToString())), "The net"
+            message, self._source = upgrade_net(deepcopy(model)), "The net"
         self._weights = [weights] if isinstance(weights, str | os.PathLike | bytes | Mapping) else list(weights)
         if not self._weights:
             raise CaffeError("No weights were given. Name a .caffemodel.")
         message.state.MergeFrom(caffe_pb2.NetState(stage=[stages] if isinstance(stages, str) else stages, level=level))
-        message.state.phase = caffe_pb2.TRAIN
-        training = [layer for layer in select_layers(message) if layer.type in FEED_TYPES]
-        message.state.phase = phase
+        training = [layer for layer in select_layers(message, caffe_pb2.TRAIN) if layer.type in FEED_TYPES]
         try:
-            self._head = find_head(select_layers(message), blob, score_index)
+            self._head = find_head(select_layers(message, phase), blob, score_index)
         except CaffeError as error:
             raise CaffeError(f"{self._source}: {error}") from error
         sources = [layer for layer in self._head.layers if layer.type in SOURCE_TYPES]
@@ -152,13 +152,8 @@ class Predictor:
 
     def _deployed(self, shapes: dict[str, tuple[int, ...]], on_own_data: bool) -> caffe_pb2.NetParameter:
         """The layers of the head, with inputs in place of the data layers."""
-        message = caffe_pb2.NetParameter()
-        inputs = message.layer.add(name="(inputs)", type="Input", top=shapes)
-        inputs.input_param.shape.extend(caffe_pb2.BlobShape(dim=shape) for shape in shapes.values())
-        message.layer.extend(layer for layer in self._head.layers if layer.type not in SOURCE_TYPES)
-        for layer in message.layer:
-            for field in ("include", "exclude", "loss_weight"):
-                layer.ClearField(field)
+        body = [forward_only(layer) for layer in self._head.layers if layer.type not in SOURCE_TYPES]
+        message = caffe_pb2.NetParameter(layer=[input_layer("(inputs)", shapes), *body])
         by_batch = [layer for layer in message.layer if layer.type == "BN" and not layer.bn_param.moving_average]
         if by_batch and not on_own_data and self._phase == caffe_pb2.TEST:
             log.info("The BN layers use their running statistics, so that no image depends on the others in its batch.")

@@ -8,6 +8,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -79,7 +80,7 @@ class Solver:
         if isinstance(solver, str | os.PathLike):
             path, self.param = solver, load_solver(solver)
         else:
-            self.param = upgrade_solver(caffe_pb2.SolverParameter.FromString(solver.SerializeToString()))
+            self.param = upgrade_solver(deepcopy(solver))
         self.path = None if path is None else Path(path)
         self.source = "The solver" if path is None else os.fspath(path)
         options = self.param

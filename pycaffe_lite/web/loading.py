@@ -39,19 +39,13 @@ def load(folder: Folder, order: Order) -> Model:
     return replace(model, net=net)
 
 
-def layers_of(net: caffe_pb2.NetParameter, phase: int) -> list[caffe_pb2.LayerParameter]:
-    message = caffe_pb2.NetParameter(state=net.state, layer=net.layer)
-    message.state.phase = phase
-    return select_layers(message)
-
-
 def _attach_data(net: caffe_pb2.NetParameter, order: Order) -> None:
     if not any(spec.type in IMAGE_FEED_TYPES for spec in net.layer):
         _feed_the_input(net, order)
     for phase, source in (caffe_pb2.TRAIN, order.train_data), (caffe_pb2.TEST, order.test_data):
         if not source:
             continue
-        feeds = [spec for spec in layers_of(net, phase) if spec.type in IMAGE_FEED_TYPES]
+        feeds = [spec for spec in select_layers(net, phase) if spec.type in IMAGE_FEED_TYPES]
         if len(feeds) != 1 or not (feeds[0].include or feeds[0].exclude):
             raise CaffeError(
                 f"{order.net} needs exactly one image layer of its own in the {caffe_pb2.Phase.Name(phase)} phase to "

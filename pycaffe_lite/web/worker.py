@@ -23,12 +23,13 @@ from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.formats.prototxt import write_prototxt
 from pycaffe_lite.net.deploy import make_deploy
 from pycaffe_lite.net.summary import summarise
+from pycaffe_lite.net.wiring import select_layers
 from pycaffe_lite.proto import caffe_pb2
 from pycaffe_lite.simd.threads import set_threads
 from pycaffe_lite.solver.observers import Observer
 from pycaffe_lite.solver.solver import Solver
 from pycaffe_lite.web.folder import Folder
-from pycaffe_lite.web.loading import layers_of, load
+from pycaffe_lite.web.loading import load
 from pycaffe_lite.web.order import Order
 
 _SECONDS_BETWEEN_EVENTS = 0.2
@@ -97,7 +98,7 @@ def _retrained(model: Model, order: Order, prefix: Path) -> Model:
 
 
 def _has_data(model: Model, phase: int) -> bool:
-    return any(spec.type in FEED_TYPES for spec in layers_of(model.net, phase))
+    return any(spec.type in FEED_TYPES for spec in select_layers(model.net, phase))
 
 
 class _Progress(Observer):

@@ -1,7 +1,10 @@
+from pathlib import Path
+
 import cv2
 import numpy as np
 import pytest
 
+from pycaffe_lite.cli.main import main
 from pycaffe_lite.compress.model import Model
 from pycaffe_lite.compress.report import compare
 from pycaffe_lite.compress.tuning import fine_tune
@@ -42,6 +45,18 @@ def test_a_saved_model_finds_its_data_from_anywhere(model, tmp_path, monkeypatch
     net, _ = model.save(tmp_path / "out" / "new")
     monkeypatch.chdir(net.parent)
     assert Model.load(net).build().forward()["loss"] == pytest.approx(np.log(2))
+
+
+@pytest.mark.parametrize("command", ["quantize", "prune --method=snip --ratio=0.5"])
+def test_a_stage_holds_through_tuning_and_in_the_new_net(model, command, capsys):
+    model.build().save("net.caffemodel")
+    cv2.imwrite("images/0.png", np.eye(2, dtype=np.uint8))  # Flat pictures alone calibrate nothing.
+    Path("net.prototxt").write_text(NET.replace('type: "ImageData"', 'type: "ImageData" include { stage: "few" }'))
+    words = f"{command} --model=net.prototxt --weights=net.caffemodel --solver=solver.prototxt --output=new".split()
+    assert main(words) == 1
+    assert main([*words, "--stage=few", "--gpu=-1"]) == 0
+    assert "Accuracy on 6 records" in capsys.readouterr().out
+    assert main(["test", "--model=new.prototxt", "--weights=new.caffemodel"]) == 0
 
 
 def test_no_input_is_overwritten(model):

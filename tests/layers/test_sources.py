@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import pycaffe_lite as caffe
-from pycaffe_lite.data.feed import open_images
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.formats.images import write_image
 
@@ -68,9 +67,6 @@ def test_a_feed_follows_the_passes_and_can_be_replaced(build, tmp_path):
     assert [shades(), shades()] == [[0, 1], [2, 0]]
     net.close()
     assert shades() == [1, 2]
-    (layer,) = net.layers
-    layer.feed = open_images(layer.spec, caffe.TEST, 0, [np.full((4, 4, 3), 9, np.uint8)], batch_size=1)
-    assert shades() == [9]
 
 
 MODULE = """

@@ -32,7 +32,7 @@ class Surgery:
         test = model.build()
         self.weights = {**model.weights, **test.read_weights()}
         self._work = {row.name: row.multiply_adds for row in summarise(test) if row.multiply_adds}
-        tested, trained = self._specs(caffe_pb2.TEST), self._specs(caffe_pb2.TRAIN)
+        tested, trained = (select_layers(self._message, phase) for phase in (caffe_pb2.TEST, caffe_pb2.TRAIN))
         self._follow(test, tested)
         if any(
             spec not in tested and not issubclass(LAYER_TYPES.get(spec.type, object), FeedLayer) for spec in trained
@@ -71,14 +71,6 @@ class Surgery:
             for axis, numbers in axes.items():
                 weights[name][blob] = np.compress(stays[numbers], np.asarray(weights[name][blob]), axis)
         return replace(self._model, net=net, weights=weights)
-
-    def _specs(self, phase: int) -> list[caffe_pb2.LayerParameter]:
-        self._message.state.phase = phase
-        specs = select_layers(self._message)
-        self._message.ClearField("state")
-        if self._model.net.HasField("state"):
-            self._message.state.CopyFrom(self._model.net.state)
-        return specs
 
     def _follow(self, net: Net, specs: list[caffe_pb2.LayerParameter]) -> None:
         channels, shapes = self.channels, net.engine.reshape()

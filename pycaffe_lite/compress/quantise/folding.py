@@ -13,6 +13,7 @@ from pycaffe_lite.compress.quantise.widths import Bits
 from pycaffe_lite.formats.compact import Coded, Stored, as_array
 from pycaffe_lite.graph.integers import LARGEST_BIAS, Grid, largest_weight
 from pycaffe_lite.kernels.requantise import GENTLEST_SHIFT
+from pycaffe_lite.net.specs import input_layer
 from pycaffe_lite.proto import caffe_pb2
 
 _FAR = 2.0**20  # From zero, so that a shift takes no precision from a factor.
@@ -45,8 +46,7 @@ def _affine(model: Model, unit: Unit, channels: int) -> tuple[np.ndarray, np.nda
     """The layers themselves say what they do, when they are run on two rows."""
     if not unit.affine:
         return np.ones(channels), np.zeros(channels)
-    message = caffe_pb2.NetParameter()
-    message.layer.add(name="(rows)", type="Input", top=["x"], input_param={"shape": [{"dim": [2, channels]}]})
+    message = caffe_pb2.NetParameter(layer=[input_layer("(rows)", {"x": (2, channels)})])
     for spec in map(for_inference, unit.affine):
         spec.bottom[:] = spec.top[:] = ["x"]
         message.layer.append(spec)

@@ -1,6 +1,5 @@
 """Batches of a net's input, and a net that shows chosen blobs for them."""
 
-import copy
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from pycaffe_lite.compress.model import Model
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.formats.paths import StrPath
 from pycaffe_lite.net.net import Net
+from pycaffe_lite.net.specs import forward_only, input_layer
 from pycaffe_lite.net.wiring import Node, Value, select_layers
 from pycaffe_lite.proto import caffe_pb2
 
@@ -49,13 +49,7 @@ def take_samples(model: Model, records: int, data: Data | None = None, seed: int
 
 
 def _sources(model: Model, phase: int) -> list[caffe_pb2.LayerParameter]:
-    message = model.edited()
-    message.state.phase = phase
-    sources = [spec for spec in select_layers(message) if not spec.bottom]
-    for spec in sources:
-        spec.ClearField("include")
-        spec.ClearField("exclude")
-    return sources
+    return [forward_only(spec) for spec in select_layers(model.net, phase) if not spec.bottom]
 
 
 def _files(sources: Sequence[caffe_pb2.LayerParameter]) -> set[object]:
@@ -121,8 +115,8 @@ class Probe:
         if missing := [name for name in self._inputs.values() if name not in example]:
             raise CaffeError(f"The data has no '{missing[0]}', which {model.source} needs. Give a .npz file with it.")
         self.input_names = list(self._inputs.values())
-        message, shapes = caffe_pb2.NetParameter(), [{"dim": example[name].shape} for name in self._inputs.values()]
-        message.layer.add(name="(inputs)", type="Input", top=self._inputs, input_param={"shape": shapes})
+        shapes = {own: example[name].shape for own, name in self._inputs.items()}
+        message = caffe_pb2.NetParameter(layer=[input_layer("(inputs)", shapes)])
         for node in (node for node in chosen if node.bottoms):
             spec = caffe_pb2.LayerParameter(type="Split") if node.is_added else for_inference(node)
             spec.bottom[:], spec.top[:] = map(_unique, node.bottoms), map(_unique, node.tops)
@@ -144,9 +138,8 @@ def _unique(value: Value) -> str:
 
 def for_inference(node: Node) -> caffe_pb2.LayerParameter:
     """A copy of the layer for any net, in which no record depends on the others of its batch."""
-    spec = copy.deepcopy(node.layer.spec)
-    for field in ("include", "exclude", "loss_weight", "phase"):
-        spec.ClearField(field)
+    spec = forward_only(node.layer.spec)
+    spec.ClearField("phase")
     if spec.type == "BN":
         spec.bn_param.moving_average = True
     if spec.type == "BatchNorm":

@@ -92,7 +92,8 @@ class Space:
     """The conversion's own widths are the limits."""
 
     def __init__(self, conversion: Conversion, widths: Sequence[int]) -> None:
-        self._structure, self._limits = structure, limits = conversion.structure, conversion.choice
+        structure, limits = conversion.structure, conversion.choice
+        self._structure = structure
 
         def up_to(limit: int, options: Sequence[int]) -> list[int]:
             return sorted({bits for bits in options if bits <= limit}) or [limit]

@@ -54,10 +54,8 @@ class Group:
 
 
 def inference_nodes(model: Model) -> list[Node]:
-    message = model.edited()
-    message.state.phase = caffe_pb2.TEST
     try:
-        layers = create_layers(select_layers(message), caffe_pb2.TEST)
+        layers = create_layers(select_layers(model.edited(), caffe_pb2.TEST), caffe_pb2.TEST)
     except CaffeError as error:
         raise CaffeError(f"{model.source}: {error}") from error
     return wire(layers, model.source)
