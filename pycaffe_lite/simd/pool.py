@@ -1,8 +1,9 @@
 """Run a list of nest calls on all threads, in native code from the first to the last.
 
 Each thread starts on its own share of a call's tasks, so that data stays in its cache from call to call, and then takes
-what the others have left. The caller waits only for threads that have joined a call: one that is asleep, or has lost its core
-to a data loader, delays nobody. numba's own pools would cost 3 to 50 us a call, and die in a fork or under two callers.
+what the others have left. The caller waits only for threads that have joined a call: one that is asleep, or has lost
+its core to a data loader, delays nobody. numba's own pools cost 3 to 50 us a call, and die in a fork or under two
+callers.
 """
 
 import contextlib
