@@ -16,8 +16,8 @@ from pycaffe_lite.formats.prototxt import read_solver, write_prototxt
 HERE = Path(__file__).resolve().parent
 # Each net's solvers, in order. A later one starts from the weights of the one before.
 RECIPES = {"aligned": ["aligned_small", "aligned"], "maxout": ["maxout"]}
-HELD_OUT = 0.06
-QUICK_SHARE, QUICK_PASSES = 0.1, 4
+HELD_OUT = 0.03
+FULL, QUICK = {"share": 1, "seeds": 2, "passes": 32}, {"share": 0.1, "seeds": 1, "passes": 4}
 
 
 def command(*words: object) -> None:
@@ -47,20 +47,21 @@ def pack(options: argparse.Namespace) -> None:
         write_features(files, read_classes("data/train_db"))
 
 
-def train(name: str, share: float, weights: Path | None, flags: list[str]) -> Path:
+def train(name: str, share: float, seed: int, weights: Path | None, flags: list[str]) -> Path:
     """Run a solver for a share of its schedule, or what is left of that, and return the weights."""
     solver = read_solver(HERE / f"{name}_solver.prototxt")
     for field in ("max_iter", "warmup_iter", "display", "average_loss", "test_interval", "snapshot"):
         if value := getattr(solver, field):
             setattr(solver, field, max(round(value * share), 1))
-    solver.net, solver.snapshot_prefix = str(HERE / solver.net), f"snapshots/{name}_x{share:g}"
+    solver.net, solver.snapshot_prefix = str(HERE / solver.net), f"snapshots/{name}_x{share:g}_seed{seed}"
+    solver.random_seed += 100 * seed
     prefix = Path(solver.snapshot_prefix)
     if not Path(f"{prefix}_iter_{solver.max_iter}.caffemodel").exists():
         write_prototxt(f"{name}_solver.prototxt", solver)
         states = sorted(prefix.parent.glob(f"{prefix.name}_iter_*.solverstate"), key=os.path.getmtime)
         start = [f"--snapshot={states[-1]}"] if states else [f"--weights={weights}"] if weights else []
         command("train", f"--solver={name}_solver.prototxt", *start, *flags)
-    command("plot", f"{prefix}_metrics.csv", f"--outfile={name}_curves.png")
+    command("plot", f"{prefix}_metrics.csv", f"--outfile={name}_seed{seed}_curves.png")
     return Path(f"{prefix}_best.caffemodel" if solver.keep_best else f"{prefix}_iter_{solver.max_iter}.caffemodel")
 
 
@@ -68,11 +69,14 @@ def workflow(options: argparse.Namespace) -> None:
     pack(options)
     flags = [f"--{name}={value}" for name in ("threads", "gpu") if (value := getattr(options, name)) is not None]
     for net in options.nets:
-        model, weights = f"--model={HERE / f'{net}.prototxt'}", None
+        model, members = f"--model={HERE / f'{net}.prototxt'}", []
         command("preview", model, f"--outfile={net}_preview.png")
-        for solver in RECIPES[net]:
-            weights = train(solver, options.share, weights, flags)
-        predict = ["predict", model, f"--weights={weights}", f"--passes={options.passes}", *flags]
+        for seed in range(options.seeds):
+            weights = None
+            for solver in RECIPES[net]:
+                weights = train(solver, options.share, seed, weights, flags)
+            members.append(f"--weights={weights}")
+        predict = ["predict", model, *members, f"--passes={options.passes}", *flags]
         pictures = [f"--curve={net}_passes.png", f"--confusion={net}_confusion.png"]
         command(*predict, f"--outfile={net}_holdout.csv", *pictures)
         command(*predict, f"--outfile={net}_test.csv", "--stage=submit")
@@ -89,22 +93,22 @@ def parse(words: list[str] | None) -> argparse.Namespace:
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=path, help="the folder with train/, test/ and sampleSubmission.csv")
-    parser.add_argument("--quick", action="store_true", help=f"short for --share {QUICK_SHARE} --passes {QUICK_PASSES}")
+    parser.add_argument("--quick", action="store_true", help="short for --share 0.1 --seeds 1 --passes 4")
     parser.add_argument("--nets", nargs="+", choices=RECIPES, default=["aligned"], help="default: aligned")
     parser.add_argument("--share", type=float, help="train for this multiple of each schedule (default: 1)")
-    parser.add_argument("--passes", type=int, help="passes of test-time augmentation (default: 16)")
+    parser.add_argument("--seeds", type=int, help="train each net this many times, and average (default: 2)")
+    parser.add_argument("--passes", type=int, help="passes of test-time augmentation (default: 32)")
     parser.add_argument("--train_list", type=path, help="train on only these images of train/")
     parser.add_argument("--test_list", type=path, help="predict and score these images of train/, in place of test/")
     parser.add_argument("--output", type=path, default=HERE / "output", help="default: output, beside this script")
     parser.add_argument("--threads", type=int, help="default: every core")
     parser.add_argument("--gpu", type=int, help="the number of a GPU to use")
     options = parser.parse_args(words)
-    if options.share is None:
-        options.share = QUICK_SHARE if options.quick else 1
-    if options.passes is None:
-        options.passes = QUICK_PASSES if options.quick else 16
-    if not (0 < options.share <= 1000 and options.passes > 0):
-        parser.error("--share must be above 0 and at most 1000, and --passes at least 1")
+    for name, default in (QUICK if options.quick else FULL).items():
+        if getattr(options, name) is None:
+            setattr(options, name, default)
+    if not (0 < options.share <= 1000 and min(options.seeds, options.passes) > 0):
+        parser.error("--share must be above 0 and at most 1000, and --seeds and --passes at least 1")
     if options.test_list and not options.train_list:
         parser.error("--test_list needs --train_list, or the test images would be trained on")
     for needed in ["train", "sampleSubmission.csv", *([] if options.test_list else ["test"])]:

@@ -32,12 +32,14 @@ def competition(tmp_path, monkeypatch):
 
 
 def test_folders_become_a_submission_and_a_second_run_trains_nothing(competition, capsys, monkeypatch):
-    words = [str(competition), f"--output={competition / 'out'}", "--share=1e-5", "--passes=1", "--threads=1", "--nets"]
+    words = [str(competition), f"--output={competition / 'out'}", "--share=1e-5", "--passes=1", "--threads=1"]
+    words += ["--seeds=2", "--nets"]
     run.main([*words, "aligned", "maxout"])
     submission = caffe.Predictions.read(competition / "out/submission.csv")
     assert (submission.names, submission.class_names) == (["0.jpg", "1.jpg", "2.jpg"], CLASSES)
     np.testing.assert_allclose(submission.values.sum(axis=1), 1, rtol=1e-5)
-    assert capsys.readouterr().out.count("pycaffe-lite train") == 3
+    assert capsys.readouterr().out.count("pycaffe-lite train") == 6
+    assert len({file.read_bytes() for file in competition.glob("out/snapshots/aligned_x*.caffemodel")}) == 2
 
     commands = set()
     monkeypatch.setattr(run, "command", lambda name, *_: commands.add(name))
