@@ -43,7 +43,8 @@ class SoftmaxWithLoss(Loss):
     """The cross-entropy of the softmax of the scores along `axis`. Bottoms: scores, labels.
 
     The sum is divided by the number of labels that are not `ignore_label` (VALID), of all labels (FULL), of samples
-    (BATCH_SIZE), or by 1 (NONE). A second top holds the probabilities.
+    (BATCH_SIZE), or by 1 (NONE). A second top holds the probabilities. In TRAIN, the share `label_smoothing` of each
+    target is spread evenly over all classes; TEST reports the plain loss.
     """
 
     tops = (1, 2)
@@ -52,9 +53,14 @@ class SoftmaxWithLoss(Loss):
     def forward(self, net: Context, scores: Tensor, given: Tensor) -> list[Tensor]:
         labels = Labels.read(net, scores, given, self.spec.softmax_param.axis, ignored_label(self.spec.loss_param))
         probabilities = maths.softmax(scores, labels.axis)
-        terms = fn.minimum(-fn.log(labels.pick(probabilities)), -log(maths.FLOAT_MIN))
+        targets, terms = labels.one_hot, _surprise(labels.pick(probabilities))
+        spread = self.spec.softmax_param.label_smoothing
+        require(0 <= spread < 1, f"label_smoothing is {spread:g}; set it to at least 0 and less than 1.")
+        if spread and self.phase == caffe_pb2.TRAIN:
+            targets = targets * (1 - spread) + spread / scores.shape[labels.axis]
+            terms = (targets * _surprise(probabilities)).sum(labels.axis)
         divisor = self.divisor(terms, labels.valid, labels.axis)
-        loss = self.normalised(scores, terms, probabilities - labels.one_hot, labels.valid, divisor)
+        loss = self.normalised(scores, terms, probabilities - targets, labels.valid, divisor)
         return [loss, fn.detach(probabilities)][: len(self.spec.top) or 1]
 
 
@@ -178,3 +184,7 @@ def _shaped_like(x: Tensor, other: Tensor) -> Tensor:
         f"the bottoms must have as many samples and values as each other, but are {listed([x, other])}.",
     )
     return other.reshape(x.shape)
+
+
+def _surprise(probabilities: Tensor) -> Tensor:
+    return fn.minimum(-fn.log(probabilities), -log(maths.FLOAT_MIN))

@@ -35,6 +35,16 @@ def test_infogain_reads_its_matrix_from_a_file(tmp_path):
     assert_close(infogain.tops, Run(Case("SoftmaxWithLoss", "", [FLAT, labels(4, 5)]), infogain.arrays).tops)
 
 
+def test_label_smoothing_mixes_an_even_target_in_train_alone():
+    smoothed, inputs = "softmax_param { label_smoothing: 0.25 }", [FLAT, labels(4, 5)]
+    run = Run(Case("SoftmaxWithLoss", smoothed, inputs))
+    scores, classes = run.arrays
+    surprises = np.log(np.exp(scores).sum(1, keepdims=True)) - scores
+    plain = surprises[range(4), classes.astype(int)].mean()
+    assert_close(run.tops, [0.75 * plain + 0.25 * surprises.mean()])
+    assert_close(Run(Case("SoftmaxWithLoss", smoothed, inputs, phase=TEST), run.arrays).tops, [plain])
+
+
 def test_hdf5_output_replaces_the_file_and_then_adds_rows(tmp_path):
     h5py, path = pytest.importorskip("h5py"), tmp_path / "out.h5"
     path.write_text("older")

@@ -47,6 +47,7 @@ REFUSALS = [
     (Case("Slice", "", [X], 2), "no 2 equal parts"),
     (Case("Softmax", "axis: 2", [FLAT]), "has 2 axes"),
     (Case("SoftmaxWithLoss", "", [FLAT, FLAT]), "need 4 labels"),
+    (Case("SoftmaxWithLoss", "softmax_param { label_smoothing: 10 }", [FLAT, np.zeros(4)]), "label_smoothing is 10"),
     (Case("SPP", "pyramid_height: 4000000000", [X]), "Lower pyramid_height to 2"),
     (Case("Upsample", "", [X, np.full(X, 80)]), "from 0 to 79"),
 ]
