@@ -73,8 +73,8 @@ class IntegerConvolve(Integral):
     """From (x, filters, bias, the filters' scales), then the slopes if `leaks`, then the second operand of `addition`.
 
     The filters and the bias are whole floats. A sum below zero is also multiplied by its channel's slope. With two
-    `parts`, the result is the larger of the two halves of the channels: a maxout. A result of one pixel may lack its
-    spatial axes.
+    `parts`, the result is the larger of the two halves of the channels: a maxout. Then each square of `pool` pixels a
+    side gives its maximum. A result of one pixel may lack its spatial axes.
     """
 
     source: Grid
@@ -84,6 +84,7 @@ class IntegerConvolve(Integral):
     leaks: bool = False
     parts: int = 1
     addition: IntegerAdd | None = None
+    pool: int = 1
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,18 @@ def add(op: IntegerAdd, first: Tensor, second: Tensor) -> Tensor:
         with originating_in(first.origin):
             return Tensor(replace(first.op, addition=op), [*first.inputs, second], first.shape)
     return Tensor(op, [first, second], first.shape)
+
+
+def pooling(op: IntegerConvolve, side: int) -> IntegerMaxPool:
+    window = ops.Window((side, side), (side, side), (0, 0), (1, 1))
+    return IntegerMaxPool(op.grid, op.grid.lowest, op.grid.highest, window)
+
+
+def joined(q: Tensor, reader: Tensor) -> IntegerConvolve | None:
+    """One operation that does the work of both, if there is one."""
+    if not isinstance(q.op, IntegerConvolve) or q.op.addition or reader.op != pooling(q.op, 2):
+        return None
+    return replace(q.op, pool=2) if q.shape[2:] == tuple(2 * length for length in reader.shape[2:]) else None
 
 
 def _is_plain_convolution(q: Tensor) -> bool:

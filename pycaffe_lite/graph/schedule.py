@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pycaffe_lite.graph import ops
+from pycaffe_lite.graph import integers, ops
 from pycaffe_lite.graph.device import Device
 from pycaffe_lite.graph.fusion import Fusion, Pass, domain, operands, resolve
 from pycaffe_lite.graph.steps import Apply, Combine, Formula, Map, Step
@@ -55,13 +55,22 @@ class Schedule:
     def _emit(self, walk: Pass) -> None:
         step: Step
         if (first := walk.primitive) is not None:
-            assert isinstance(first.op, ops.Primitive)
-            inputs = tuple(self.view(operand) for operand in first.inputs)
-            self._views[first] = output = View.dense(first.shape, self._device.result_order(first.op, first.ndim))
-            step = Apply(first.op, inputs, output, self._map(walk) if walk.members else None)
+            if first in self._views:  # The primitive before it has done its work.
+                return
+            inputs, (op, last) = tuple(self.view(operand) for operand in first.inputs), self._with_reader(first)
+            self._views[last] = output = View.dense(last.shape, self._device.result_order(op, last.ndim))
+            step = Apply(op, inputs, output, self._map(walk) if walk.members else None)
         else:
             first, step = walk.members[0], self._map(walk)
         self.steps[self._phase].append((step, first.origin))
+
+    def _with_reader(self, tensor: Tensor) -> tuple[ops.Primitive, Tensor]:
+        """The operation to run and what it makes: the tensor's own, or one that includes its only reader."""
+        assert isinstance(tensor.op, ops.Primitive)
+        readers = self._fusion.readers[tensor]
+        if len(readers) == 1 and tensor not in self._fusion.roots and (op := integers.joined(tensor, readers[0])):
+            return op, readers[0]
+        return tensor.op, tensor
 
     def _map(self, walk: Pass) -> Map:
         shape = domain(walk.members[0])

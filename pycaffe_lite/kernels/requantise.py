@@ -111,6 +111,7 @@ class Requantising(NamedTuple):
 
     packing: int
     parts: int = 1
+    pixels: int = 1  # A row of a tile holds the parts of this many, of which the largest is kept.
     scales: bool = False  # Whether it has a table of channels.
     leaks: bool = False
     short_cut: Literal["signed", "rectified", None] = None  # For tiles that start at even channels, and do not leak.
@@ -128,6 +129,11 @@ class Ratio(NamedTuple):
     multiplier: Lanes
     shift: Lanes
     half: Lanes
+
+
+def _divided(multiple: Lanes, divisor: int) -> Lanes:
+    twos = (divisor & -divisor).bit_length() - 1
+    return (multiple * pow(divisor >> twos, -1, 2**32)) >> twos if divisor > 1 else multiple
 
 
 def _scale_any(value: Lanes, ratio: Ratio) -> Lanes:
@@ -189,7 +195,8 @@ class Requantiser:
     ) -> None:
         """As `Epilogue.finish`."""
         code, lanes, pattern = self.code, self.code.lanes, self._pattern
-        vectors, words = len(tile[0]) // pattern.parts, lanes * tile[0][0].width // 32
+        rivals = pattern.parts * pattern.pixels
+        vectors, words = len(tile[0]) // rivals, lanes * tile[0][0].width // 32
         corner = first_row, column, may_skip
         with code.either(width * self._is_gentle >= vectors * lanes) as (usual, rare):
             with usual:
@@ -205,9 +212,7 @@ class Requantiser:
                     total.store(spilled + index * words)
                 with code.loop(len(tile)) as row, code.loop(width.minimum(vectors * lanes), lanes) as offset:
                     first = spilled + (row * len(tile[0]) + offset // lanes) * words
-                    parts = [
-                        Lanes.load(first + p * vectors * words, tile[0][0].width, lanes) for p in range(pattern.parts)
-                    ]
+                    parts = [Lanes.load(first + p * vectors * words, tile[0][0].width, lanes) for p in range(rivals)]
                     place = Place(rows.index(row), offset, (width - offset).minimum(lanes))
                     with code.either(self._is_gentle > 0) as branches:
                         for branch, bits in zip(branches, (32 if pattern.is_small else 64, 64), strict=True):
@@ -225,13 +230,18 @@ class Requantiser:
         starts = [self._table + self._outputs // pattern.parts * part + column for part in range(pattern.parts)]
         rows = [[start + (self._outputs + 1) * row for row in range(TABLE_ROWS)] for start in starts]
         tables = [[Lanes.load(at, 32, self.code.lanes) for at in own] for own in rows]
-        return lambda parts: reduce(Lanes.maximum, map(self._scaled, parts, tables, [bits] * len(parts)))
+
+        def largest(sums: Sequence[Lanes]) -> Lanes:
+            rivals = [[_divided(s, pattern.divisor) for s in sums[part :: len(tables)]] for part in range(len(tables))]
+            if bits == 32 and not pattern.leaks:  # Scaling then keeps the order, so only the largest needs it.
+                rivals = [[reduce(Lanes.maximum, own)] for own in rivals]
+            scaled = (self._scaled(s, table, bits) for own, table in zip(rivals, tables, strict=True) for s in own)
+            return reduce(Lanes.maximum, scaled)
+
+        return largest
 
     def _scaled(self, total: Lanes, table: Sequence[Lanes], bits: int) -> Lanes:
         pattern, ratio = self._pattern, Ratio(*table[_RATIO:_LEAKY_RATIO])
-        if pattern.divisor > 1:
-            twos = (pattern.divisor & -pattern.divisor).bit_length() - 1
-            total = (total * pow(pattern.divisor >> twos, -1, 2**32)) >> twos
         if pattern.short_cut and bits == 32:
             terms = [Lanes.of(table[row], 64) for row in (_EVEN_TERMS, _ODD_TERMS)]
             if pattern.short_cut == "rectified":  # How a negative value rounds does not matter.

@@ -122,6 +122,7 @@ def scatter_tiles(
     matrix: Matrix,
     pattern: Ending,
     elements: type[Words],
+    pool: int,
     *,
     products: Words,
     pitch: Int,
@@ -133,13 +134,17 @@ def scatter_tiles(
     column: Int,
     width: Int,
 ) -> None:
-    """Transform `products[plane, tile, :width]` into the output pixels listed in `rows`, through an epilogue."""
-    epilogue, area = pattern.epilogue(code, record), len(matrix) ** 2
+    """Transform `products[plane, tile, :width]` into the output pixels listed in `rows`, through an epilogue.
+
+    Each row that the epilogue gets holds a window of `pool` results a side.
+    """
+    epilogue, side = pattern.epilogue(code, record), len(matrix) // pool
+    windows = np.arange(len(matrix) ** 2).reshape(side, pool, side, pool).swapaxes(1, 2).reshape(side**2, -1)
     with code.loop(tiles) as tile, code.loop(width, code.lanes) as offset:
         parts = []
         for part in range(pattern.parts):
             first = elements(code, products.value) + tile * pitch + pitch // pattern.parts * part + offset
             square = [first + plane * position for position in range(len(matrix[0]) ** 2)]
             parts.append([value for row in _sandwich(matrix, square) for value in row])
-        pixels = [list(values) for values in zip(*parts, strict=True)]
-        epilogue.finish(pixels, rows + tile * area, first_row, column + offset, width - offset, may_skip=True)
+        pixels = [[part[at] for at in window for part in parts] for window in windows]
+        epilogue.finish(pixels, rows + tile * side**2, first_row, column + offset, width - offset, may_skip=True)

@@ -103,6 +103,19 @@ def test_winograd(bench, monkeypatch, side):
     check(bench, convolution(bench, (3, 21, 9, 11), 35, square(3, 1, 1), zero=77))
 
 
+@pytest.mark.parametrize(("side", "leaks"), [(None, False), (2, False), (3, False), (4, False), (4, True)])
+def test_a_convolution_does_the_pooling_that_alone_reads_it(bench, monkeypatch, side, leaks):
+    """Some slopes are negative, so the largest sum need not give the largest result."""
+    monkeypatch.setattr(costs, "winograd_side", lambda *_: side)
+    y = convolution(bench, (2, 9, 6, 10), 38, square(3, 1, 1), leaks=leaks)
+    for x in y, fn.maximum(y.narrow(1, 0, 19), y.narrow(1, 19, 19)):
+        pooled = ops.dequantise(ops.quantise(fn.max_pool(x, square(2, 2), (3, 5)), grid_of(y)), grid_of(y))
+        check(bench, pooled)
+        for roots, pools in ([pooled], [2]), ([pooled, ops.quantise(x, grid_of(y))], [1]):
+            ran = [getattr(step, "op", None) for step, _ in Schedule(bench.device, [roots]).steps[0]]
+            assert [op.pool for op in ran if isinstance(op, ops.IntegerConvolve)] == pools
+
+
 @pytest.mark.parametrize("channels", [229, 230])
 def test_winograd_is_exact_at_the_extremes(monkeypatch, channels):
     """Sums of 229 channels just fit what wrapping leaves of them. One more must take smaller squares."""

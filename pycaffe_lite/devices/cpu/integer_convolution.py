@@ -2,19 +2,19 @@
 
 import functools
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 from math import prod
 
 import numpy as np
 
-from pycaffe_lite.devices.cpu import costs, windows, winograd
+from pycaffe_lite.devices.cpu import costs, integers, windows, winograd
 from pycaffe_lite.devices.cpu.calls import Out, invoke
-from pycaffe_lite.devices.cpu.integers import repack
 from pycaffe_lite.devices.cpu.maps import lower_map
 from pycaffe_lite.devices.cpu.narrow import Finish, Narrow, operand, packing_for
 from pycaffe_lite.devices.cpu.operands import as_runs
 from pycaffe_lite.devices.cpu.tables import Sweep
 from pycaffe_lite.graph.device import Call
-from pycaffe_lite.graph.integers import IntegerConvolve, largest_weight
+from pycaffe_lite.graph.integers import IntegerConvolve, largest_weight, pooling
 from pycaffe_lite.graph.steps import Apply, Map
 from pycaffe_lite.graph.view import View, channels_last
 from pycaffe_lite.kernels import integers as kernels
@@ -29,11 +29,17 @@ _SQUARE_SCALES = {2: 2, 3: 6, 4: 24}  # By the side: the common denominator of t
 
 def convolve(op: IntegerConvolve, step: Apply, target: Target) -> Iterator[Call]:
     x, w = (yield from operand(step.inputs[0], op.source, target)), (yield from _dense(step.inputs[1], target))
-    sweep = Sweep.forward(op.window, x.words.shape[2:], step.output.shape[2:] or (1,) * len(op.window.kernel))
+    size = tuple(length * op.pool for length in step.output.shape[2:])
+    sweep = Sweep.forward(op.window, x.words.shape[2:], size or (1,) * len(op.window.kernel))
     is_wide = (prod(w.shape[1:]) * largest_weight(op.weight_bits)) << op.source.bits > requantise.SMALL_SUM
     # A product takes a register on its way to the sum, unless one instruction does both.
     roomy = target._replace(registers=target.registers // (1 + is_wide) - (not has_vnni(target)))
-    if 1 < op.groups == x.channels == w.shape[0]:
+    side = _winograd_side(op, x, w, sweep, roomy)
+    if (side or 1) % op.pool:  # Only a square of Winograd's has whole windows in its registers.
+        whole = View.dense((*step.output.shape[:2], *size), channels_last(len(w.shape)))
+        yield from convolve(replace(op, pool=1), replace(step, output=whole), target)
+        yield from integers.lower(pooling(op, op.pool), replace(step, inputs=(whole,)), target)
+    elif 1 < op.groups == x.channels == w.shape[0]:
         finish = yield from _finish(op, step, w, op.source.zero, is_wide, target)
         shape = costs.depthwise_tile(roomy, sweep, x.channels)
         packed = yield from _pack(op, w, 1, shape.vectors * target.lanes, 1, 16)
@@ -41,7 +47,7 @@ def convolve(op: IntegerConvolve, step: Apply, target: Target) -> Iterator[Call]
         yield windows.depthwise_tiles(
             arithmetic, shape, x.pixels, x.channels, sweep, packed, finish.sink, target, x.padding()
         )
-    elif side := _winograd_side(op, x, w, sweep, roomy):
+    elif side:
         finish = yield from _finish(op, step, w, op.source.zero, False, target, divisor=_SQUARE_SCALES[side] ** 2)
         matrices, shape = (
             integer_matrices(side),
@@ -54,12 +60,12 @@ def convolve(op: IntegerConvolve, step: Apply, target: Target) -> Iterator[Call]
         )
         sizes = 1, -(-x.channels // SHORTS), w.shape[0]
         yield winograd.run_squares(
-            matrices, shape, x.pixels, sweep, sizes, packed, finish.sink, target, form, x.padding()
+            matrices, shape, x.pixels, sweep, sizes, packed, finish.sink, target, form, x.padding(), op.pool
         )
     else:
         if x.packing == BYTES and (is_wide or op.weight_bits > 8):
             shorts = Narrow.inside(View.dense(step.inputs[0].shape, channels_last(len(w.shape))), x.grid, SHORTS)
-            yield repack(x, shorts, target)
+            yield integers.repack(x, shorts, target)
             x = shorts
         finish = yield from _finish(op, step, w, x.stored_zero, is_wide, target)
         pixels, runs, depth = yield from as_runs(x.words, sweep, op.groups, target, x.padding())
@@ -162,6 +168,7 @@ def _finish(
     last = op.addition or op
     finish = Finish.storing(last, Narrow.inside(step.output, last.grid, packing_for(last.grid, target)))
     finish = finish.scaling(table, outputs, parts=op.parts, leaks=op.leaks, is_small=not is_wide, divisor=divisor)
+    finish = finish.scaling(table, outputs, pixels=op.pool**2)
     if not op.leaks and (op.parts == 1 or outputs % 4 == 0):
         finish = finish.scaling(table, outputs, short_cut="rectified" if op.low >= op.grid.zero else "signed")
     if op.addition is None:

@@ -77,10 +77,15 @@ def run_squares(
     target: Target,
     form: Form,
     padding: np.ndarray | None = None,
+    pool: int = 1,
 ) -> Call:
-    """`sizes` has the number of groups, and the transformed input words and the outputs of each."""
+    """`sizes` has the number of groups, and the transformed input words and the outputs of each.
+
+    The sink makes one pixel of each square of `pool` results a side.
+    """
     (groups, inputs, outputs), side, planes = sizes, len(matrices.outputs), len(matrices.data) ** 2
-    reading, writing = sweep.squares(side)
+    pooled = Sweep(tuple(line._replace(output_size=line.output_size // pool) for line in sweep.lines))
+    reading, writing = sweep.squares(side)[0], pooled.squares(side // pool)[1]
     images = images_per_run(pixels.batch, reading.pixels)
     runs, squares = pixels.batch // images, images * reading.pixels
     parts, width = sink.pattern.parts, shape.vectors * target.lanes
@@ -106,16 +111,16 @@ def run_squares(
             target, shape, False, form.totals, a_pitch=data_pitch, b_pitch=width, c_pitch=width, accumulate=0
         ),
         scatter=transforms.scatter_tiles(
-            target, matrices.outputs, sink.pattern, form.sums, pitch=width, plane=product_plane
+            target, matrices.outputs, sink.pattern, form.sums, pool, pitch=width, plane=product_plane
         ),
         tile_rows=shape.rows,
         planes=planes,
-        area=side * side,
+        area=writing.taps,
         x=pixels.view,
         zeros=zeros(inputs) if padding is None else padding,
         pitch=pixels.pitch,
         run_inputs=images * sweep.input_pixels,
-        run_outputs=images * sweep.output_pixels,
+        run_outputs=images * pooled.output_pixels,
         run_squares=squares,
         table=reading.reads(images),
         rows=writing.reads(images),
