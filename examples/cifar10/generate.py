@@ -27,15 +27,17 @@ class Builder:
     width: int = 64
     weight_scale: str = "NONE"
     batch_size: int = 128
+    pad: int = 4
+    label_smoothing: float = 0
     data: str = "data"
 
     def build(self):
         self.net = net = NetSpec()
         source = {"source": f"{self.data}/train_db", "batch_size": self.batch_size, "shuffle": True}
-        augment = {"pad": 4, "crop_size": 32, "mirror": True}
+        augment = {"pad": self.pad, "pad_value": 120, "crop_size": 32, "mirror": True}
         net.data, net.label = L.Data(ntop=2, include={"phase": TRAIN}, transform_param=PIXELS | augment, **source)
         net.scores = self.classifier(net.data)
-        net.loss = L.SoftmaxWithLoss(net.scores, net.label)
+        net.loss = L.SoftmaxWithLoss(net.scores, net.label, softmax_param={"label_smoothing": self.label_smoothing})
         net.accuracy = L.Accuracy(net.scores, net.label, include={"phase": TEST})
         message = net.to_proto()
         test = L.Data(include={"phase": TEST}, transform_param=PIXELS, source=f"{self.data}/test_db", batch_size=100)
@@ -111,12 +113,14 @@ def main(argv: list[str] | None = None) -> None:
         "--weight_scale", choices=("NONE", "MEAN_ABS", "FAN_IN"), default=Builder.weight_scale, help="of binary weights"
     )
     add("--batch_size", type=int, default=Builder.batch_size, help="for training")
+    add("--pad", type=int, default=Builder.pad, help="training images move by up to this many pixels")
+    add("--label_smoothing", type=float, default=Builder.label_smoothing, help="from 0 to 1")
     add("--data", default=Builder.data, help="the folder of train_db and test_db")
     add("--output", type=Path, default=Path(__file__).with_name("net.prototxt"), help="the file to write")
     options = vars(parser.parse_args(argv))
     output = options.pop("output")
-    if min(options["width"], options["batch_size"]) < 1:
-        parser.error("--width and --batch_size must be 1 or more")
+    if min(options["width"], options["batch_size"]) < 1 or options["pad"] < 0:
+        parser.error("--width and --batch_size must be 1 or more, and --pad 0 or more")
     try:
         write_prototxt(output, Builder(**options).build())
     except CaffeError as error:

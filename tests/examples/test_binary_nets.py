@@ -62,7 +62,14 @@ def test_only_the_first_and_last_layers_stay_float(write_net, model, convolution
     assert next(layer for layer in layers if layer.name == "head_bn").tops == {"head_bn": (100, 512, 4, 4)}
 
 
-@pytest.mark.parametrize(("solver", "flags"), [("original", ["--style=1"]), ("short", ["--precision=xnor"])])
+@pytest.mark.parametrize(
+    ("solver", "flags"),
+    [
+        ("original", ["--style=1"]),
+        ("float", ["--precision=float", "--pad=2", "--label_smoothing=0.1"]),
+        ("short", ["--precision=xnor"]),
+    ],
+)
 def test_a_step_changes_every_filter(write_net, solver, flags):
     options = read_solver(EXAMPLES / "cifar10" / f"solver_{solver}.prototxt")
     options.net, options.weight_decay = str(write_net("--width=2", "--batch_size=4", *flags)), 0
