@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 from pycaffe_lite.cli.main import main
+from pycaffe_lite.compress.quantise import quantise
 from pycaffe_lite.devices.selection import choose_device
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.solver.solver import Solver
+from tests.compress.quantise.conftest import EVERYTHING, with_random_weights
 from tests.nets import Gain, close, dense, inputs, layer, make, normal, python_layer
 
 
@@ -31,10 +33,10 @@ NET = (
 )
 
 
-def trained(device, steps, state=None):
-    Path("net.prototxt").write_text(NET)
+def trained(device, steps, state=None, net=NET, rule="SGD"):
+    Path("net.prototxt").write_text(net)
     Path("solver.prototxt").write_text(
-        'net: "net.prototxt" base_lr: 0.01 momentum: 0.9 random_seed: 3 snapshot_prefix: "run"'
+        f'net: "net.prototxt" type: "{rule}" base_lr: 0.01 momentum: 0.9 random_seed: 3 snapshot_prefix: "run"'
     )
     solver = Solver("solver.prototxt", device=device)
     if state:
@@ -57,6 +59,24 @@ def test_snapshots_move_between_the_cpu_and_the_gpu(gpu, folder):
     trained(cpu, 2)
     trained(gpu, 2, "run_iter_2.solverstate")
     close(trained(cpu, 2, "run_iter_4.solverstate"), trained(cpu, 6))
+
+
+def test_muon_with_smoothed_labels_matches_the_cpu(gpu, folder):
+    net = NET.replace('"SoftmaxWithLoss"', '"SoftmaxWithLoss" softmax_param { label_smoothing: 0.1 }')
+    close(*(trained(device, 3, net=net, rule="Muon") for device in (gpu, choose_device(None))))
+
+
+@pytest.mark.parametrize("kind", ["BinaryConv", "ABCConv"])
+def test_binary_layers_train_as_on_the_cpu(gpu, folder, kind):
+    net = NET.replace('"second" type: "Convolution"', f'"second" type: "{kind}"')
+    close(*(trained(device, 1, net=net) for device in (gpu, choose_device(None))))
+
+
+def test_an_integer_model_gives_the_same_integers(gpu):
+    model, images = with_random_weights("".join(EVERYTHING)), normal(4, 3, 12, 12)
+    integer = quantise(model, data=images)
+    scores = (integer.build(device=device).forward(data=images)["scores"] for device in (gpu, choose_device(None)))
+    np.testing.assert_array_equal(*scores)
 
 
 def test_a_python_layer_runs_on_the_cpu_and_is_reported(gpu, caplog):
