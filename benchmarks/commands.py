@@ -64,7 +64,7 @@ def run(words: list, folder: Path) -> tuple[float, float, str]:
 
 
 def in_caffe(words: list[str], programs: Path | None) -> list | None:
-    if programs is None:
+    if programs is None or "--model=int8.prototxt" in words:
         return None
     if words[0] in CAFFE_COMMANDS:
         return [programs / "caffe", *words]
