@@ -48,6 +48,23 @@ def sheet(code: Code, pattern: Pattern, *, record: Words, rows: Int, band: Int, 
             walk_down(top, full, width - full)
 
 
+@microkernel
+def woven_sheet(code: Code, pattern: Pattern, *, record: Words, rows: Int, band: Int, width: Int) -> None:
+    """For as many rows as the outputs' column stride, as when an image's planes become its pixels.
+
+    The rows' vectors are woven together in registers, and stored whole. The last one overlaps the one before.
+    """
+    evaluator = Evaluator(code, pattern, record)
+    constants, planes = evaluator.constants(), pattern.accesses[-1].column_stride
+    assert planes is not None
+    with code.loop(width, code.lanes) as start:
+        column = start.minimum(width - code.lanes)
+        loaded = [[x.load(code.int(row), column, None) for x in evaluator.inputs] for row in range(planes)]
+        results = [evaluator.evaluate(inputs, constants) for inputs in loaded]
+        for output, vectors in zip(evaluator.outputs, zip(*results, strict=True), strict=True):
+            output.at(code.int(0), column).store_woven(vectors)
+
+
 def _accumulate(output: Operand, how: str, row: Int, column: Int, count: Int | None, value: Vector) -> None:
     code, combine = value.code, _COMBINE[how]
     if output.access.columns == "same":

@@ -1,8 +1,9 @@
 """A formula applied to operands laid out as rows and columns, as a pass of its own or as a tile's epilogue."""
 
 import copy
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+import functools
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, Literal, NamedTuple, Protocol
 
 from pycaffe_lite.graph.steps import Formula
@@ -120,34 +121,37 @@ class Epilogue(Evaluator):
         """
         code, lanes, vectors = self.code, self.code.lanes, len(tile[0]) // self.parts
         inputs, outputs = ([x.moved(first_row, column) for x in operands] for operands in (self.inputs, self.outputs))
+        in_memory = [x for x in inputs if x.access.columns != "register"]
 
-        def apply(parts: list[Vector], row: Int, offset: Int, count: Int | None = None) -> None:
-            loaded = [
-                parts[x.access.part] if x.access.columns == "register" else x.load(row, offset, count) for x in inputs
-            ]
-            for output, result in zip(outputs, self.evaluate(loaded, self.constants()), strict=True):
-                output.store(row, offset, count, result)
+        def column_at(offset: Int, count: Int | None = None) -> Callable[[list[Vector], Int], None]:
+            """A function that finishes one row's vector. What the rows share is loaded once."""
+            shared = {x: x.load(first_row, offset, count) for x in in_memory if not x.access.by_row}
+            constants = self.constants()
+
+            def apply(parts: list[Vector], row: Int) -> None:
+                with code.when(row >= 0) if may_skip else nullcontext():
+                    loaded = shared | {x: x.load(row, offset, count) for x in in_memory if x.access.by_row}
+                    values = [loaded[x] if x in loaded else parts[x.access.part] for x in inputs]
+                    for output, result in zip(outputs, self.evaluate(values, constants), strict=True):
+                        output.store(row, offset, count, result)
+
+            return apply
 
         with code.either(width >= vectors * lanes) as (whole, ragged):
             with whole:
-                for position, values in enumerate(tile):
-                    with self._row(rows, position, may_skip) as row:
-                        for index in range(vectors):
-                            apply(values[index::vectors], row, code.int(index * lanes))
+                row_at = functools.cache(rows.index)  # Read once, and as late as possible.
+                for index in range(vectors):
+                    apply = column_at(code.int(index * lanes))
+                    for position, values in enumerate(tile):
+                        apply(values[index::vectors], row_at(position))
             with ragged:  # A loop over spilled registers keeps this rare case small.
                 spilled = code.stack(len(tile) * len(tile[0]))
                 for index, value in enumerate(value for values in tile for value in values):
                     (spilled + index * lanes).store(value)
                 full = width & -lanes
-                with code.loop(len(tile)) as at, self._row(rows, at, may_skip) as row:
+                with code.loop(len(tile)) as at:
                     starts = [spilled + (at * self.parts + part) * (vectors * lanes) for part in range(self.parts)]
                     with code.loop(full, lanes) as offset:
-                        apply([(start + offset).load() for start in starts], row, offset)
+                        column_at(offset)([(start + offset).load() for start in starts], rows.index(at))
                     with code.when(full < width):
-                        apply([(start + full).load() for start in starts], row, full, width - full)
-
-    @contextmanager
-    def _row(self, rows: Words, position: Int | int, may_skip: bool) -> Iterator[Int]:
-        row = rows.index(position)
-        with self.code.when(row >= 0) if may_skip else nullcontext():
-            yield row
+                        column_at(full, width - full)([(start + full).load() for start in starts], rows.index(at))

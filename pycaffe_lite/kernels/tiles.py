@@ -165,6 +165,7 @@ def window_tiles(
     arithmetic: type[Arithmetic],
     shape: TileShape,
     pattern: Ending,
+    unrolled_taps: int,
     *,
     x: Words,
     zeros: Words,
@@ -186,19 +187,33 @@ def window_tiles(
 ) -> None:
     """`table[tile, tap, :]` holds input pixels or -1, and `rows[tile, :]` output pixels.
 
-    Where `width` spans several panels, the tile moves across them before it moves down.
+    Where `width` spans several panels, the tile moves across them before it moves down. With `unrolled_taps`, it finds
+    its pixels once for them all.
     """
     epilogue, next_panel = pattern.epilogue(code, record), code.variable(ahead)
     panel_width = shape.vectors // pattern.parts * code.lanes
-    with code.loop(tiles) as tile, code.loop((width + (panel_width - 1)) // panel_width) as panel:
-        work, own_rows, offset = arithmetic(code, shape), rows + tile * shape.rows, panel * panel_width
-        channels, weights = x if arithmetic.mixes_channels else x + offset // arithmetic.packing, w + panel * w_panel
-        with code.loop(taps) as tap:
-            entries = table + (tile * taps + tap) * shape.inputs
-            pixels = [entries.index(position) for position in range(shape.inputs)]
-            inputs = [(pixel < 0).choose(zeros, channels + pixel * pitch) for pixel in pixels]
-            work.add(Tap(inputs, pixels, weights + tap * w_step, depth, own_rows, next_panel, ahead_step))
-        epilogue.finish(work.result(), own_rows, first_row, column + offset, width - offset, may_skip=shape.span > 1)
+
+    def find(tile: Int, tap: Int | int) -> tuple[list[Words], list[Int]]:
+        entries = table + (tile * taps + tap) * shape.inputs
+        pixels = [entries.index(position) for position in range(shape.inputs)]
+        return [(pixel < 0).choose(zeros, x + pixel * pitch) for pixel in pixels], pixels
+
+    def add(work: Arithmetic, tile: Int, panel: Int, tap: Int | int, inputs: list[Words], pixels: list[Int]) -> None:
+        if not arithmetic.mixes_channels:
+            inputs = [start + panel * (panel_width // arithmetic.packing) for start in inputs]
+        weights = w + panel * w_panel + w_step * tap
+        work.add(Tap(inputs, pixels, weights, depth, rows + tile * shape.rows, next_panel, ahead_step))
+
+    with code.loop(tiles) as tile:
+        found = [find(tile, number) for number in range(unrolled_taps)]
+        with code.loop((width + (panel_width - 1)) // panel_width) as panel:
+            work, offset = arithmetic(code, shape), panel * panel_width
+            for number, each in enumerate(found):
+                add(work, tile, panel, number, *each)
+            if not found:
+                with code.loop(taps) as tap:
+                    add(work, tile, panel, tap, *find(tile, tap))
+            epilogue.finish(work.result(), rows + tile * shape.rows, first_row, column + offset, width - offset)
 
 
 @microkernel

@@ -35,6 +35,7 @@ from pycaffe_lite.net.parameters import Parameter
 from pycaffe_lite.net.turns import Turns
 from pycaffe_lite.net.wiring import select_layers, wire
 from pycaffe_lite.proto import caffe_pb2
+from pycaffe_lite.simd.copying import copy_into
 
 logger = logging.getLogger(__name__)
 
@@ -344,7 +345,7 @@ def _fill(name: str, side: Side, shape: tuple[int, ...], values: ArrayLike) -> N
             f"To change it, call net.blobs['{name}'].reshape(*array.shape) first."
         )
     side.pending = None
-    side.array(shape)[...] = array if array.shape == shape else array.reshape(shape)
+    copy_into(side.array(shape), array if array.shape == shape else array.reshape(shape))
 
 
 def _as_pycaffe_shows_it(layer: BaseLayer, blobs: Sequence[Any]) -> Any:

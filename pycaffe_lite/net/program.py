@@ -24,6 +24,7 @@ from pycaffe_lite.net.arena import Arena, Slot
 from pycaffe_lite.net.parameters import Parameter
 from pycaffe_lite.net.tracing import Trace
 from pycaffe_lite.net.wiring import Node, Value
+from pycaffe_lite.simd.copying import copy_into
 
 if TYPE_CHECKING:
     from pycaffe_lite.net.passes import BackwardPass, ForwardPass
@@ -59,14 +60,14 @@ class Port:
         if self._host is None:
             self._device.upload(self.view, values)
         else:
-            self._host[...] = values
+            copy_into(self._host, values)
 
     def get(self, out: np.ndarray) -> np.ndarray:
         shaped = out if out.shape == self.shape else out.reshape(self.shape)
         if self._host is None:
             self._device.download(self.view, shaped)
         else:
-            shaped[...] = self._host
+            copy_into(shaped, self._host)
         return out
 
     def read(self) -> np.ndarray:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Generic, Self, TypeVar
 
@@ -146,6 +146,17 @@ class Words(Value):
 
     def _lane(self, lane: int, stride: Int, count: Int | None) -> Words:
         return self + stride * (lane if count is None else (count - 1).minimum(lane))
+
+    def store_woven(self, vectors: Sequence[Vector]) -> None:
+        """Store the first lane of each of up to four vectors, then the second of each, and so on."""
+
+        def picked(a: ir.Value, b: ir.Value, order: list[int]) -> ir.Value:
+            return self.code.builder.shuffle_vector(a, b, ir.VectorType(I32, len(order))(order))
+
+        lanes, (a, b, c, d, *_) = self.code.lanes, [vector.value for vector in vectors] * 4
+        both = list(range(2 * lanes))
+        order = [lane + lanes * index for lane in range(lanes) for index in range(len(vectors))]
+        self._write(picked(picked(a, b, both), picked(c, d, both), order))
 
     def store_first(self, vector: Vector) -> None:
         self._write(self.code.builder.extract_element(vector.value, I32(0)))

@@ -8,6 +8,7 @@ import pytest
 from pycaffe_lite.devices.cpu import CpuDevice, costs
 from pycaffe_lite.graph import functions as fn
 from pycaffe_lite.graph.ops import Window
+from pycaffe_lite.graph.plan import Plan
 from pycaffe_lite.graph.view import channels_last
 from pycaffe_lite.simd.target import host
 from pycaffe_lite.simd.threads import set_threads
@@ -37,6 +38,7 @@ def square(kernel, stride=1, pad=0, dilation=1, axes=2):
         ((2, 12, 11, 9), 18, square(3, 1, 2, 2), 3),
         ((3, 37, 10, 11), 37, square(3, 2, 1), 37),
         ((2, 48, 9, 15), 48, square(5, 1, 2), 48),
+        ((2, 300, 5, 2), 300, square(3, 1, 1), 300),
         ((2, 5, 6, 6), 10, square(3), 5),
         ((1, 300), 70, Window(), 1),
         ((130, 45), 121, Window(), 1),
@@ -52,13 +54,48 @@ def test_direct_convolution_and_both_gradients(device, monkeypatch, shape, outpu
 
 
 @pytest.mark.parametrize(
-    ("side", "taps", "pad", "groups"), [(2, 3, 0, 1), (4, 3, 1, 2), (6, 3, 2, 1), (2, 5, 2, 1), (4, 5, 0, 1)]
+    ("side", "taps", "pad", "groups"),
+    [(2, 3, 0, 1), (4, 3, 1, 2), (6, 3, 2, 1), (3, 4, 1, 1), (5, 4, 2, 1), (2, 5, 2, 1), (4, 5, 0, 1)],
 )
 def test_winograd_and_both_gradients(device, monkeypatch, side, taps, pad, groups):
     monkeypatch.setattr(costs, "winograd_side", lambda *_: side)
     bench = Bench(device)
     x, w = bench.random(7, 22, 17, 15), bench.random(50, 22 // groups, taps, taps)
     bench.check(bench.with_gradients(fn.convolve(x, w, square(taps, 1, pad), groups)), tolerance=5e-5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "window", "side"),
+    [
+        ((2, 3, 32, 36), square(7, 2, 3), 5),
+        ((1, 1, 23, 30), square(7, 2), 3),
+        ((2, 3, 51, 47), square(11, 4), 6),
+        ((1, 3, 40, 40), square(11, 4, 2), 5),
+        ((3, 10, 15, 16), square(5, 2, 2), 4),
+        ((2, 5, 14, 9), Window((6, 3), (2, 1), (0, 1), (1, 1)), 2),
+    ],
+)
+@pytest.mark.parametrize("order", [None, channels_last(4)])
+def test_strided_convolutions_in_blocks(device, monkeypatch, shape, window, side, order):
+    monkeypatch.setattr(costs, "winograd_side", lambda *_: side)
+    bench = Bench(device)
+    x, w = bench.random(*shape, order=order), bench.random(21, shape[1], *window.kernel)
+    bench.check([fn.convolve(x, w, window, 1)], tolerance=5e-5)
+
+
+@pytest.mark.parametrize("channels", [2, 3, 4])
+@pytest.mark.parametrize("width", [16, 17, 1100])
+def test_planes_are_woven_into_pixels(device, channels, width):
+    bench = Bench(device)
+    x, mean = bench.random(2, channels, 3, width), bench.random(1, channels, 1, 1)
+    bench.check([fn.convolve(x - mean, bench.random(5, channels, 1, 1), square(1), 1)])
+
+
+def test_planes_are_added_to_pixels_once(device):
+    bench = Bench(device)
+    total, x = bench.random(35, 3), bench.random(35, 3, order=(1, 0))
+    Plan(device, [[fn.assign({total: total + x})]]).run()
+    np.testing.assert_array_equal(bench.read(total.op.view), bench.values[total] + bench.values[x])
 
 
 @pytest.mark.parametrize("seed", range(12))

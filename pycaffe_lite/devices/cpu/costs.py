@@ -12,8 +12,9 @@ from pycaffe_lite.simd.target import Target
 from pycaffe_lite.simd.threads import thread_count
 
 _MAX_ROWS = 8  # Each row takes a general register for its pointer.
+_MAX_SLIDING_INPUTS = 10  # More pixels at once crowd the sets of the first cache.
 _CACHE_WORDS = 64 * 1024  # Half of a small second-level cache.
-_WINOGRAD_SIDES = {3: (2, 4, 6), 5: (2, 4)}  # Squares above 8 x 8 lose too much precision.
+_WINOGRAD_SIDES = {3: (2, 4, 6), 4: (3, 5), 5: (2, 4)}  # Squares above 8 x 8 lose too much precision.
 _CYCLES_PER_WEIGHT = 0.6  # To fetch one from far away, or to transform it.
 _CYCLES_PER_TRANSFORMED_VECTOR = {4: 2.5, 5: 3.0, 6: 3.5, 8: 5.0}
 _LEAST_GAIN = {4: 4000, 5: 4000, 6: 8000, 8: 16000}  # Larger squares round more, which a trivial saving is not worth.
@@ -48,15 +49,18 @@ def depthwise_tile(target: Target, sweep: Sweep, channels: int) -> TileShape:
     options = [plain]
     if sweep.lines and (last := sweep.lines[-1]).dilation == 1 and len(last.taps) > last.stride:
         span = len(last.taps)
-        shapes = (TileShape(rows, vectors, span, last.stride) for rows in range(2, 9) for vectors in range(1, 5))
-        options += [
-            s for s in shapes if s.rows * s.vectors + span + 2 <= target.registers and s.inputs <= _MAX_ROWS + 1
-        ]
+        heights = range(2, min(len(last.outputs), _MAX_ROWS) + 1)
+        shapes = (TileShape(rows, vectors, span, last.stride) for rows in heights for vectors in range(1, 5))
+        options += [s for s in shapes if s.rows * s.vectors + 4 <= target.registers and s.inputs <= _MAX_SLIDING_INPUTS]
 
     def instructions(shape: TileShape) -> float:
         results, width = shape.rows * shape.vectors, len(sweep.lines[-1].outputs) if shape.span > 1 else shape.rows
-        step = max(shape.inputs * (5 + 2 * shape.vectors) + shape.span * (results + shape.vectors), 20 * shape.span)
-        return step / shape.span * -(-width // shape.rows) / width * -(-channels // (shape.vectors * target.lanes))
+        panels = -(-channels // (shape.vectors * target.lanes))
+        # A pixel is found once for all panels, and each load brings a whole cache line.
+        loads = shape.inputs * (1 + 5 / panels + 2 * max(shape.vectors, 16 / target.lanes))
+        spills = 2 * shape.vectors * max(0, results + shape.span + 2 - target.registers)
+        step = max(loads + spills + shape.span * (results + shape.vectors), 20 * shape.span)
+        return step / shape.span * -(-width // shape.rows) / width * panels
 
     return min(options, key=instructions)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from pycaffe_lite.devices.cpu import bits, calls, costs, integer_convolution, integers, windows
+from pycaffe_lite.devices.cpu import bits, blocks, calls, costs, integer_convolution, integers, windows
 from pycaffe_lite.devices.cpu.filter_gradient import filter_gradient
 from pycaffe_lite.devices.cpu.maps import lower_map
 from pycaffe_lite.devices.cpu.operands import Sink, filters_for
@@ -80,8 +80,11 @@ class CpuDevice(Device):
                 filters = filters_for(others[0], groups, sweep, transposed=False)
                 yield from bits.convolve_signs(x, filters, sweep, sink, self.target)
             case ops.Convolve(window, groups):
-                sweep = Sweep.forward(window, size, result_size)
-                yield from self._convolve(x, filters_for(others[0], groups, sweep, transposed=False), sweep, sink)
+                sweep, w = Sweep.forward(window, size, result_size), others[0]
+                if groups == 1 and (side := blocks.side_in_blocks(x, w, sweep, self.target)):
+                    yield from blocks.convolve_in_blocks(x, w, sweep, side, sink, self.target)
+                else:
+                    yield from self._convolve(x, filters_for(w, groups, sweep, transposed=False), sweep, sink)
             case ops.ConvolveTransposed(window, groups):
                 for sweep in Sweep.backward(window, size, result_size):
                     yield from self._convolve(x, filters_for(others[0], groups, sweep, transposed=True), sweep, sink)

@@ -45,7 +45,7 @@ def convolve(op: IntegerConvolve, step: Apply, target: Target) -> Iterator[Call]
         packed = yield from _pack(op, w, 1, shape.vectors * target.lanes, 1, 16)
         arithmetic = kernels.IntegerDepthwise.reading(x.packing, is_wide)
         yield windows.depthwise_tiles(
-            arithmetic, shape, x.pixels, x.channels, sweep, packed, finish.sink, target, x.padding()
+            arithmetic, shape, x.pixels, x.channels, sweep, packed, finish.sink, target, x.padding
         )
     elif side:
         finish = yield from _finish(op, step, w, op.source.zero, False, target, divisor=_SQUARE_SCALES[side] ** 2)
@@ -73,8 +73,8 @@ def convolve(op: IntegerConvolve, step: Apply, target: Target) -> Iterator[Call]
         shape, _ = costs.product_tile(roomy, len(walk.reads), w.shape[0] // op.groups, op.parts)
         packed = yield from _pack(op, w, op.groups, shape.vectors * target.lanes, x.packing, 32 // x.packing)
         sizes = op.groups, x.words.shape[1] // op.groups, w.shape[0] // op.groups
-        arithmetic, padding = kernels.IntegerDense.reading(x.packing, is_wide), x.padding(depth)
-        yield windows.dense_tiles(arithmetic, shape, pixels, walk, depth, sizes, packed, finish.sink, target, padding)
+        arithmetic = kernels.IntegerDense.reading(x.packing, is_wide)
+        yield windows.dense_tiles(arithmetic, shape, pixels, walk, depth, sizes, packed, finish.sink, target, x.padding)
 
 
 def _dense(view: View, target: Target) -> Generator[Call, None, View]:

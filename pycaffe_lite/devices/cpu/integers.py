@@ -85,7 +85,7 @@ def _pass(
     shape = costs.channelwise_tile(target, x.channels)
     strips = channel_strips(x.channels, shape, target, packing=x.packing)
     walk = walk or _each_pixel(x.words)
-    return run_tiles(arithmetic, shape, x.pixels, walk, strips, weights or Weights(), sink, target, padding=x.padding())
+    return run_tiles(arithmetic, shape, x.pixels, walk, strips, weights or Weights(), sink, target, padding=x.padding)
 
 
 def _quantise(op: ops.Quantise, x: View, out: Narrow, target: Target) -> Iterator[Call]:

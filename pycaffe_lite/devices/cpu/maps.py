@@ -9,7 +9,7 @@ from pycaffe_lite.devices.cpu.calls import Out, invoke, task_count
 from pycaffe_lite.graph.device import Call
 from pycaffe_lite.graph.steps import Map
 from pycaffe_lite.graph.view import Buffer, View, collapse
-from pycaffe_lite.kernels.elementwise import NEUTRAL, elementwise, sheet
+from pycaffe_lite.kernels.elementwise import NEUTRAL, elementwise, sheet, woven_sheet
 from pycaffe_lite.kernels.formula import Access, Pattern
 from pycaffe_lite.simd.target import Target
 
@@ -79,7 +79,9 @@ def _lower_sheets(step: Map, views: list[View], axes: list[Axis], columns: Axis,
         is_summed = any(axis.strides[index] == 0 for index in reduced)
         return is_summed, axis.length >= 8, any(abs(axis.strides[index]) < 16 for index in strided)
 
-    rows = max(reversed(axes), key=merit_as_rows, default=Axis(1, (0,) * len(views)))
+    is_repeatable = not reduced and {v.buffer for v in step.inputs}.isdisjoint(v.buffer for v in step.outputs)
+    planes = _planes_to_weave(axes, columns, len(step.inputs), target.lanes) if is_repeatable else None
+    rows = planes or max(reversed(axes), key=merit_as_rows, default=Axis(1, (0,) * len(views)))
     outer = [axis for axis in reversed(axes) if axis is not rows]
     outer_count = prod(axis.length for axis in outer)
     elements = outer_count * rows.length * columns.length
@@ -107,12 +109,12 @@ def _lower_sheets(step: Map, views: list[View], axes: list[Axis], columns: Axis,
         yield from lower_map(Map.fill(copies, NEUTRAL[how]), target)
         gathering.append(Map.copy(copies, own, how))
 
-    record = operand_record(step, views, rows.strides, columns.strides)
+    record, kernel = operand_record(step, views, rows.strides, columns.strides), woven_sheet if planes else sheet
     yield invoke(
         elementwise,
         tasks,
         2 * len(record),
-        kernel=sheet(target, Pattern(step.formula, tuple(map(Access.of, rows.strides, columns.strides)))),
+        kernel=kernel(target, Pattern(step.formula, tuple(map(Access.of, rows.strides, columns.strides)))),
         record=record,
         record_size=len(record),
         operands=len(views),
@@ -128,6 +130,15 @@ def _lower_sheets(step: Map, views: list[View], axes: list[Axis], columns: Axis,
     )
     for gather in gathering:
         yield from _accumulate(gather, target)
+
+
+def _planes_to_weave(axes: list[Axis], columns: Axis, inputs: int, lanes: int) -> Axis | None:
+    """A short axis that fills the gaps between the columns of every output."""
+
+    def fills_gaps(axis: Axis) -> bool:
+        return set(axis.strides[inputs:]) == {1} and set(columns.strides[inputs:]) == {axis.length}
+
+    return next((axis for axis in axes if axis.length <= 4 and columns.length >= lanes and fills_gaps(axis)), None)
 
 
 def _geometry(axes: list[Axis], operand: int) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -28,6 +28,11 @@ class Line(NamedTuple):
     dilation: int
     input_size: int
 
+    def positions(self) -> np.ndarray:
+        """[output, tap]: the input."""
+        starts = self.origin + self.stride * np.arange(len(self.outputs))
+        return np.add.outer(starts, self.dilation * np.arange(len(self.taps)))
+
 
 class Sweep(NamedTuple):
     """A filter's walk over one image."""
@@ -81,15 +86,27 @@ class Sweep(NamedTuple):
         inputs = (walk(line, side + len(line.taps) - 1, line.origin, line.input_size) for line in self.lines)
         return Sweep(tuple(inputs)), Sweep(tuple(walk(line, side, 0, line.output_size) for line in self.lines))
 
-    def slides(self, count: int) -> tuple["Sweep", "Sweep"]:
-        """The walks over the inputs and the outputs of `count` results at a time along the last axis."""
-        *others, last = self.lines
-        tiles = -(-len(last.outputs) // count)
-        span = range((count - 1) * last.stride + len(last.taps))
-        reading = last._replace(outputs=range(tiles), taps=span, stride=count * last.stride)
-        *fixed, moving = self._writing().lines
-        writing = moving._replace(outputs=range(tiles), taps=range(count), stride=count * moving.stride)
-        return Sweep((*others, reading)), Sweep((*fixed, writing))
+    def in_blocks(self) -> "Sweep":
+        """The same walk, where each stride's worth of pixels counts as one."""
+
+        def walk(line: Line) -> Line:
+            origin, before = divmod(line.origin, line.stride)
+            taps, size = (-(-length // line.stride) for length in (before + len(line.taps), line.input_size))
+            return line._replace(taps=range(taps), origin=origin, stride=1, input_size=size)
+
+        return Sweep(tuple(map(walk, self.lines)))
+
+    def slides(self, count: int, images: int) -> tuple[np.ndarray, np.ndarray]:
+        """`reads` and `writes` for `count` results at a time along the last axis. A line's last two tiles overlap."""
+        line = self.lines[-1]
+        starts = np.minimum(np.arange(0, len(line.outputs), count), len(line.outputs) - count)
+
+        def table(sweep: Sweep, span: int) -> np.ndarray:
+            *others, last = sweep.lines
+            positions = [*map(Line.positions, others), last._replace(taps=range(span)).positions()[starts]]
+            return _flatten(images, positions, [line.input_size for line in sweep.lines])
+
+        return table(self, (count - 1) * line.stride + len(line.taps)), table(self._writing(), count)
 
     def _writing(self) -> "Sweep":
         """A walk whose one tap is the output pixel."""
@@ -99,13 +116,7 @@ class Sweep(NamedTuple):
     def reads(self, images: int) -> np.ndarray:
         """[pixel, tap]: the input pixel, or -1 outside the image."""
         require_room(_BYTES_AN_ENTRY * images * self.pixels * self.taps)
-        positions = [
-            np.add.outer(
-                line.origin + line.stride * np.arange(len(line.outputs)), line.dilation * np.arange(len(line.taps))
-            )
-            for line in self.lines
-        ]
-        return _flatten(images, positions, [line.input_size for line in self.lines])
+        return _flatten(images, [line.positions() for line in self.lines], [line.input_size for line in self.lines])
 
     def writes(self, images: int) -> np.ndarray:
         """[pixel, 1]: the output pixel."""

@@ -1,6 +1,6 @@
 """Lower everything that the direct nest runs: convolution, depthwise convolution and max pooling."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,10 @@ from pycaffe_lite.simd.target import Target
 from pycaffe_lite.simd.threads import thread_count
 
 _NEAR_WORDS = 4096
-_FEWEST_PIXELS = 64  # For a thread.
+_FEWEST_PIXELS = 48  # For a thread.
+_MOST_UNROLLED_TAPS = 9
+
+Padding = Callable[[int], np.ndarray]  # Makes this many words for an absent tap to read.
 
 
 class Walk(NamedTuple):
@@ -58,7 +61,7 @@ def run_tiles(
     target: Target,
     depth: int = 1,
     block_rows: int = 192,
-    padding: np.ndarray | None = None,
+    padding: Padding = zeros,
 ) -> Call:
     if shape.span > 1:  # The walk already goes a tile at a time.
         table, rows = walk.reads.reshape(len(walk.reads), -1, shape.inputs), walk.writes
@@ -75,15 +78,16 @@ def run_tiles(
     split = costs.split_work(
         walk.runs, len(table), len(strips), max(1, block_rows // shape.rows), task_count(cycles), by_panel
     )
+    unrolled = taps if panels.max() > 1 and taps <= (1 if arithmetic.mixes_channels else _MOST_UNROLLED_TAPS) else 0
     return invoke(
         direct,
         split.tasks,
         split=list(split),
-        kernel=tiles.window_tiles(target, arithmetic, shape, sink.pattern, pitch=x.pitch, depth=depth),
+        kernel=tiles.window_tiles(target, arithmetic, shape, sink.pattern, unrolled, pitch=x.pitch, depth=depth),
         tile_rows=shape.rows,
         tile_inputs=shape.inputs,
         x=x.view,
-        zeros=zeros(depth) if padding is None else padding,
+        zeros=padding(depth + int(strips[:, 2].max()) + shape.vectors * target.lanes),
         pitch=x.pitch,
         run_inputs=walk.run_inputs,
         run_outputs=walk.run_outputs,
@@ -121,7 +125,7 @@ def dense_tiles(
     packed: View,
     sink: Sink,
     target: Target,
-    padding: np.ndarray | None = None,
+    padding: Padding = zeros,
 ) -> Call:
     """`sizes` has the number of groups, and the input words and the outputs of each."""
     (groups, inputs, outputs), parts = sizes, sink.pattern.parts
@@ -160,11 +164,11 @@ def depthwise_tiles(
     packed: View,
     sink: Sink,
     target: Target,
-    padding: np.ndarray | None = None,
+    padding: Padding = zeros,
 ) -> Call:
     walk, width = Walk.over(sweep, x.batch), shape.vectors * target.lanes
     if shape.span > 1:
-        reading, writing = (slide.reads(x.batch // walk.runs) for slide in sweep.slides(shape.rows))
+        reading, writing = sweep.slides(shape.rows, x.batch // walk.runs)
         walk = walk._replace(reads=reading, writes=writing)
     weights = Weights(packed if sweep.taps else 0, shape.span * width, sweep.taps * width)
     strips = channel_strips(channels, shape, target, packing=arithmetic.packing)
