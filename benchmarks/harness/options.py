@@ -20,6 +20,7 @@ def make_parser(description: str | None, only: list[str] | None = None) -> argpa
     add("--threads", type=int, default=CORES, help="for every engine (default: %(default)s)")
     add(
         "--image-shape",
+        action="extend",
         nargs="+",
         type=_image_shape,
         default=[],
