@@ -1,5 +1,6 @@
 """The seam between plans and hardware."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -30,6 +31,11 @@ class Device(ABC):
     fuses_epilogues: bool
     # How many later calls may run beside a call. Its temporary buffers are not used again until they have passed.
     overlapping_calls = 0
+
+    @property
+    def threads(self) -> float:
+        """Among how many a call's work is shared."""
+        return math.inf
 
     @abstractmethod
     def allocate(self, size: int) -> Any:

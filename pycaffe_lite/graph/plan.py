@@ -53,7 +53,7 @@ class Plan:
         lasting = {view.buffer for view in self._views.values()}
         lasting.update(buffer for buffer, count in phases_using.items() if count > 1)
         lasting.update(buffer for call in self._hoisted for buffer in call.writes)
-        offsets, size = memory.pack(everything, lasting, self.device.overlapping_calls)
+        offsets, size = memory.pack(everything, lasting, self.device)
         self.bytes = 4 * size
         arena = self.device.allocate(size)
         for buffer, offset in offsets.items():

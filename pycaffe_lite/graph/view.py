@@ -19,6 +19,7 @@ class Buffer:
     storage: Any = None  # A flat float32 array of the device.
     # Set when the contents change only between runs, and rarely: whoever must then ask the plan to refresh.
     owner: Hashable | None = None
+    filled: int | None = None  # How many words hold anything, if not all. It only guides where the buffer is put.
 
 
 def channels_last(ndim: int) -> Order:

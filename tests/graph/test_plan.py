@@ -72,17 +72,20 @@ def test_hoisted_work_is_redone_only_for_its_owner():
         np.testing.assert_allclose(bench.read(plan.view(y)), sign * 2 * bench.values[x] @ bench.values[w].T, atol=1e-5)
 
 
-@pytest.mark.parametrize("unit", [100, 2**21], ids=["by size", "first fit"])
-def test_live_buffers_never_overlap(unit):
+@pytest.mark.parametrize("threads", [2, 4])
+@pytest.mark.parametrize("unit", [100, 2**21], ids=["in slots", "first fit"])
+def test_live_buffers_never_overlap(monkeypatch, unit, threads):
+    monkeypatch.setattr(CpuDevice, "threads", threads)
     rng = np.random.default_rng(0)
-    buffers = [Buffer(unit * int(size)) for size in rng.integers(1, 6, 60)]
+    buffers = [Buffer(unit * int(size), filled=unit if size == 3 else None) for size in rng.integers(1, 6, 60)]
     calls = [Call(None, [buffers[j] for j in rng.integers(max(0, i - 5), i, 2)], [buffers[i]]) for i in range(1, 60)]
-    offsets, size = memory.pack(calls, lasting={buffers[7]})
+    offsets, size = memory.pack(calls, lasting={buffers[7]}, device=CpuDevice())
     used = {b: [i for i, call in enumerate(calls) if b in (*call.reads, *call.writes)] for b in offsets}
     used[buffers[7]] = [0, len(calls)]
     for a, b in itertools.combinations(offsets, 2):
         if used[a][0] <= used[b][-1] and used[b][0] <= used[a][-1]:
             assert offsets[a] + a.size <= offsets[b] or offsets[b] + b.size <= offsets[a]
+    assert min(offsets.values()) >= 0
     assert max(offsets[b] + b.size for b in offsets) <= size < sum(b.size for b in buffers) / 2
 
 

@@ -18,6 +18,7 @@ from pycaffe_lite.graph.view import Order, View, channels_last
 from pycaffe_lite.kernels.random import fill_uniform
 from pycaffe_lite.simd import memory
 from pycaffe_lite.simd.target import Target, host
+from pycaffe_lite.simd.threads import thread_count
 
 
 class CpuDevice(Device):
@@ -26,6 +27,10 @@ class CpuDevice(Device):
 
     def __init__(self, target: Target | None = None) -> None:
         self.target = target or host()
+
+    @property
+    def threads(self) -> int:
+        return thread_count()
 
     def allocate(self, size: int) -> np.ndarray:
         return memory.allocate(size)

@@ -37,6 +37,7 @@ class Narrow(NamedTuple):
     def inside(view: View, grid: Grid, packing: int) -> "Narrow":
         batch, channels, *size = view.shape
         shape = (batch, -(-channels // packing), *size)
+        view.buffer.filled = math.prod(shape)
         return Narrow(View.dense(shape, channels_last(len(shape)), view.buffer, view.offset), channels, grid, packing)
 
     @property
