@@ -10,18 +10,28 @@ from pycaffe_lite.graph import functions as fn
 from pycaffe_lite.graph.ops import Window
 from pycaffe_lite.graph.plan import Plan
 from pycaffe_lite.graph.view import channels_last
-from pycaffe_lite.simd.target import host
+from pycaffe_lite.simd.target import Target, host
 from pycaffe_lite.simd.threads import set_threads
 from tests.plans import Bench
 
+FORMS = {"neon": (4, 32, False), "avx2": (8, 16, False), "avx512": (16, 32, False), "split avx512": (16, 32, True)}
 
-@pytest.fixture(params=[(4, 32), (8, 16), (16, 32)], ids=["neon", "avx2", "avx512"])
-def device(request):
+
+@pytest.fixture(params=FORMS)
+def device(request, monkeypatch):
     """LLVM splits or widens generic vectors, so any CPU can run every width's tiles and tails."""
-    lanes, registers = request.param
+    lanes, registers, splits_vectors = FORMS[request.param]
+    monkeypatch.setattr(costs, "_SPLIT_VECTOR_CPUS", (host().cpu,) * splits_vectors)
     set_threads(lanes // 4 + 1)
     yield CpuDevice(host()._replace(lanes=lanes, registers=registers))
     set_threads(None)
+
+
+@pytest.mark.parametrize(
+    ("cpu", "channels", "lanes"), [("znver4", 24, 8), ("znver4", 32, 16), ("znver4", 200, 16), ("cascadelake", 24, 16)]
+)
+def test_vectors_are_halved_only_where_that_saves_work(cpu, channels, lanes):
+    assert costs.fitted_to(Target(cpu, "", 16, 32), channels).lanes == lanes
 
 
 def square(kernel, stride=1, pad=0, dilation=1, axes=2):

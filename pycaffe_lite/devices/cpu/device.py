@@ -106,10 +106,11 @@ class CpuDevice(Device):
     def _convolve(self, x: View, filters: View, sweep: Sweep, sink: Sink) -> Iterator[Call]:
         groups, *_, inputs, outputs = filters.shape
         if groups > 1 and inputs == outputs == 1:
-            return windows.convolve_depthwise(x, filters, sweep, sink, self.target)
-        if side := costs.winograd_side(self.target, sweep, x.shape[0], inputs, outputs):
-            return convolve_winograd(x, filters, sweep, side, sink, self.target)
-        return windows.convolve_directly(x, filters, sweep, sink, self.target)
+            return windows.convolve_depthwise(x, filters, sweep, sink, costs.fitted_to(self.target, groups))
+        target = costs.fitted_to(self.target, outputs // sink.pattern.parts)
+        if side := costs.winograd_side(target, sweep, x.shape[0], inputs, outputs):
+            return convolve_winograd(x, filters, sweep, side, sink, target)
+        return windows.convolve_directly(x, filters, sweep, sink, target)
 
     def _filter_gradient(self, op: ops.FilterGradient, *images: View, dw: View) -> Iterator[Call]:
         x, dy = images
