@@ -6,7 +6,16 @@ from pycaffe_lite.graph import functions as fn
 from pycaffe_lite.graph.gradient import gradients
 from pycaffe_lite.graph.plan import Plan
 from pycaffe_lite.graph.view import View
+from pycaffe_lite.simd.target import host
 from tests.reference import evaluate
+
+FORMS = {"neon": (4, 32, False), "avx2": (8, 16, False), "avx512": (16, 32, False), "split avx512": (16, 32, True)}
+
+
+def host_as(form):
+    """LLVM splits or widens generic vectors, so any CPU can run every width's tiles and tails."""
+    lanes, registers, splits_vectors = FORMS[form]
+    return host()._replace(lanes=lanes, registers=registers, splits_vectors=splits_vectors)
 
 
 class Bench:

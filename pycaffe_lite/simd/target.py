@@ -20,6 +20,7 @@ class Target(NamedTuple):
     features: str
     lanes: int  # 32-bit words in a vector.
     registers: int
+    splits_vectors: bool = False  # Whether a 512-bit instruction runs as two of 256 bits.
 
 
 @functools.cache
@@ -43,4 +44,4 @@ def host() -> Target:
     # A CPU's name implies features, so ask LLVM which registers it would use.
     assembly = machine(cpu, features).emit_assembly(llvm.parse_assembly(_WIDE_ADD))
     lanes = 16 if "%zmm" in assembly else 8 if "%ymm" in assembly else 4
-    return Target(cpu, features, lanes, 16 if is_x86() and lanes < 16 else 32)
+    return Target(cpu, features, lanes, 16 if is_x86() and lanes < 16 else 32, cpu == "znver4")

@@ -10,28 +10,27 @@ from pycaffe_lite.graph import functions as fn
 from pycaffe_lite.graph.ops import Window
 from pycaffe_lite.graph.plan import Plan
 from pycaffe_lite.graph.view import channels_last
-from pycaffe_lite.simd.target import Target, host
+from pycaffe_lite.simd.target import host, is_x86
 from pycaffe_lite.simd.threads import set_threads
-from tests.plans import Bench
-
-FORMS = {"neon": (4, 32, False), "avx2": (8, 16, False), "avx512": (16, 32, False), "split avx512": (16, 32, True)}
+from tests.plans import FORMS, Bench, host_as
 
 
 @pytest.fixture(params=FORMS)
-def device(request, monkeypatch):
-    """LLVM splits or widens generic vectors, so any CPU can run every width's tiles and tails."""
-    lanes, registers, splits_vectors = FORMS[request.param]
-    monkeypatch.setattr(costs, "_SPLIT_VECTOR_CPUS", (host().cpu,) * splits_vectors)
-    set_threads(lanes // 4 + 1)
-    yield CpuDevice(host()._replace(lanes=lanes, registers=registers))
+def device(request):
+    target = host_as(request.param)
+    set_threads(target.lanes // 4 + 1)
+    yield CpuDevice(target)
     set_threads(None)
 
 
+@pytest.mark.skipif(not is_x86(), reason="names x86 CPUs")
 @pytest.mark.parametrize(
     ("cpu", "channels", "lanes"), [("znver4", 24, 8), ("znver4", 32, 16), ("znver4", 200, 16), ("cascadelake", 24, 16)]
 )
-def test_vectors_are_halved_only_where_that_saves_work(cpu, channels, lanes):
-    assert costs.fitted_to(Target(cpu, "", 16, 32), channels).lanes == lanes
+def test_vectors_are_halved_only_where_that_saves_work(monkeypatch, cpu, channels, lanes):
+    monkeypatch.setenv("NUMBA_CPU_NAME", cpu)
+    monkeypatch.delenv("NUMBA_CPU_FEATURES", raising=False)
+    assert costs.fitted_to(host.__wrapped__(), channels).lanes == lanes
 
 
 def square(kernel, stride=1, pad=0, dilation=1, axes=2):

@@ -9,10 +9,9 @@ import numpy as np
 from pycaffe_lite.devices.cpu import CpuDevice
 from pycaffe_lite.simd import pool
 from pycaffe_lite.simd.memory import SLACK, round_up
-from pycaffe_lite.simd.target import host
+from tests.plans import host_as
 
 POISON = np.uint32(0x7FC0DEAD)  # A NaN, which spoils any result that is made from it.
-WIDTHS = [(4, 32), (8, 16), (16, 32)]
 
 
 def fenced(size):
@@ -33,8 +32,8 @@ class GuardedDevice(CpuDevice):
     With `apart`, each temporary buffer has fences of its own. Without, they share the plan's arena as usual.
     """
 
-    def __init__(self, lanes, registers, apart):
-        super().__init__(host()._replace(lanes=lanes, registers=registers))
+    def __init__(self, form, apart):
+        super().__init__(host_as(form))
         self._apart, self._regions, self._waiting = apart, [], set()
 
     def allocate(self, size):

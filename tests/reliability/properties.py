@@ -24,7 +24,8 @@ from pycaffe_lite.proto import caffe_pb2
 from tests.layers.cases import CASES, Case
 from tests.layers.harness import Run
 from tests.layers.test_errors import mutated
-from tests.reliability.guarded import WIDTHS, GuardedDevice
+from tests.plans import FORMS
+from tests.reliability.guarded import GuardedDevice
 from tests.reliability.random_nets import RandomNet
 
 _HUGE = [40, 1000, 46341, 65536, 2**24 + 1, 2**31 - 1, 2**31, 2**32 - 1]
@@ -36,7 +37,7 @@ MEMORY = 2**28  # What the product is told that it has, so that huge cases end s
 def random_machine(rng):
     caffe.set_threads(rng.randint(1, 5))
     try:
-        yield GuardedDevice(*rng.choice(WIDTHS), apart=rng.random() < 0.5)
+        yield GuardedDevice(rng.choice(list(FORMS)), apart=rng.random() < 0.5)
     finally:
         caffe.set_threads(None)
 

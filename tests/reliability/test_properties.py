@@ -6,7 +6,7 @@ import pytest
 from pycaffe_lite import capacity
 from tests.nets import inputs, layer, make
 from tests.reliability import properties
-from tests.reliability.guarded import WIDTHS, GuardedDevice
+from tests.reliability.guarded import GuardedDevice
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +26,7 @@ def test_odd_options_shapes_and_labels_give_the_reference_or_an_error():
 @pytest.mark.parametrize(("shape", "expected"), [((0, 3, 4), np.zeros((0, 3))), ((2, 3, 0), np.zeros((2, 3)))])
 def test_a_sum_with_an_empty_axis_writes_only_its_result(shape, expected):
     text = inputs(x=shape) + layer("y", "Reduction", "x", more="reduction_param { axis: 2 }")
-    assert np.array_equal(make(text, device=GuardedDevice(*WIDTHS[1], apart=True)).forward()["y"], expected)
+    assert np.array_equal(make(text, device=GuardedDevice("avx2", apart=True)).forward()["y"], expected)
 
 
 def test_damaged_weights_give_an_error_or_what_the_file_holds():

@@ -18,12 +18,11 @@ _WINOGRAD_SIDES = {3: (2, 4, 6), 4: (3, 5), 5: (2, 4)}  # Squares above 8 x 8 lo
 _CYCLES_PER_WEIGHT = 0.6  # To fetch one from far away, or to transform it.
 _CYCLES_PER_TRANSFORMED_VECTOR = {4: 2.5, 5: 3.0, 6: 3.5, 8: 5.0}
 _LEAST_GAIN = {4: 4000, 5: 4000, 6: 8000, 8: 16000}  # Larger squares round more, which a trivial saving is not worth.
-_SPLIT_VECTOR_CPUS = ("znver4",)  # These run a 512-bit instruction as two of 256 bits.
 
 
 def fitted_to(target: Target, channels: int) -> Target:
     """With vectors of half the width, where they are as fast for each lane and spare a tenth in padding."""
-    if target.cpu in _SPLIT_VECTOR_CPUS and target.lanes == 16 and round_up(channels, 16) > 1.1 * round_up(channels, 8):
+    if target.splits_vectors and target.lanes == 16 and round_up(channels, 16) > 1.1 * round_up(channels, 8):
         return target._replace(lanes=8)
     return target
 
